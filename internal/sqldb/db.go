@@ -1,0 +1,113 @@
+// Package sqldb runs one SQL text on both SQLite and PostgreSQL, over the pool of a *gorm.DB.
+//
+// In a text, {name} is a table, {.name} is a prefixed name without the schema, {skip locked} locks
+// the selected rows and passes over locked ones, and ? is an argument. An argument of type []ID
+// is written "column {in}".
+//
+// Statements go straight to the connection. GORM's logger, naming strategy and plugins never see
+// them, so they can neither leak nor change them.
+package sqldb
+
+import (
+	"database/sql"
+	"fmt"
+	"regexp"
+	"strconv"
+	"sync"
+
+	"gorm.io/gorm"
+)
+
+// unlimitedPoolShare is how many transactions handlers may hold open on a pool that has no limit.
+const unlimitedPoolShare = 16
+
+// A Dialect turns portable SQL into that of one database and one set of tables.
+type Dialect struct {
+	Postgres       bool
+	Schema, Prefix string
+}
+
+var placeholder = regexp.MustCompile(`\{[a-z_. ]+\}|\?`)
+
+// Expand replaces the placeholders in text.
+func (d Dialect) Expand(text string) string {
+	arguments := 0
+	argument := func() string {
+		arguments++
+		return d.Pick("$"+strconv.Itoa(arguments), "?")
+	}
+	return placeholder.ReplaceAllStringFunc(text, func(found string) string {
+		switch found {
+		case "?":
+			return argument()
+		case "{in}":
+			return fmt.Sprintf(d.Pick("= ANY(%s::bytea[])", "IN (SELECT unhex(value) FROM json_each(%s))"), argument())
+		case "{skip locked}":
+			return d.Pick("FOR UPDATE SKIP LOCKED", "")
+		}
+		name := found[1 : len(found)-1]
+		switch {
+		case name[0] == '.':
+			return `"` + d.Prefix + name[1:] + `"`
+		case d.Schema != "":
+			return `"` + d.Schema + `"."` + d.Prefix + name + `"`
+		default:
+			return `"` + d.Prefix + name + `"`
+		}
+	})
+}
+
+// Pick returns the text for this dialect.
+func (d Dialect) Pick(postgres, sqlite string) string {
+	if d.Postgres {
+		return postgres
+	}
+	return sqlite
+}
+
+// A DB is a database and the names of our tables in it. It is safe for concurrent use.
+type DB struct {
+	Dialect
+	gorm  *gorm.DB
+	pool  *sql.DB
+	texts sync.Map // portable text to expanded text
+
+	// writer queues SQLite's writers here, since its own wait is unfair and ignores the context.
+	writer chan struct{}
+	// lent counts transactions open to handlers, which must leave the pool a connection.
+	lent chan struct{}
+}
+
+// New wraps the application's database.
+func New(db *gorm.DB, dialect Dialect) (*DB, error) {
+	pool, err := db.DB()
+	if err != nil {
+		return nil, fmt.Errorf("get the connection pool: %w", err)
+	}
+	d := &DB{Dialect: dialect, gorm: db, pool: pool}
+	share := unlimitedPoolShare
+	if size := pool.Stats().MaxOpenConnections; size > 0 {
+		share = max(1, size-1)
+	}
+	if !d.Postgres {
+		// With one in the writers' queue, the bus's own commits take turns with handlers.
+		d.writer, share = make(chan struct{}, 1), 1
+	}
+	d.lent = make(chan struct{}, share)
+	return d, nil
+}
+
+// Gorm returns the application's handle.
+func (d *DB) Gorm() *gorm.DB { return d.gorm }
+
+// Close closes the application's pool.
+func (d *DB) Close() error { return d.pool.Close() }
+
+func (d *DB) expand(text string) string {
+	expanded, ok := d.texts.Load(text)
+	if !ok {
+		expanded = d.Expand(text)
+		d.texts.Store(text, expanded)
+	}
+	return expanded.(string)
+}

@@ -1,0 +1,147 @@
+package sqldb
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"time"
+
+	"gorm.io/gorm"
+)
+
+// patience bounds one of our transactions, so that a stalled connection is given up.
+const patience = 30 * time.Second
+
+// Our statements all go by an index. PostgreSQL would keep a sequential scan that it planned while a
+// table was small, and planning anew each time costs more than the statement. The timeouts keep a
+// frozen process from holding up the others.
+const postgresSettings = `SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;
+	SET LOCAL plan_cache_mode = force_generic_plan;
+	SET LOCAL lock_timeout = '500ms'; SET LOCAL idle_in_transaction_session_timeout = '10s'`
+
+// The driver's default, NORMAL, lets a power loss undo a commit that has been acknowledged.
+const sqliteSettings = `PRAGMA synchronous = FULL`
+
+type querier interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// A Tx is an open transaction, for one goroutine at a time.
+type Tx struct {
+	Dialect
+	db   *DB
+	ctx  context.Context
+	conn querier
+}
+
+// Read runs use on one snapshot, taking no locks. Its statements should go by an index.
+func (d *DB) Read(ctx context.Context, use func(*Tx) error) error {
+	return d.transact(ctx, d.Pick("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; "+postgresSettings, "BEGIN"), use)
+}
+
+// Write runs use and commits unless it fails. After an error from the commit itself, the outcome
+// is unknown.
+func (d *DB) Write(ctx context.Context, use func(*Tx) error) error {
+	release, err := acquire(ctx, d.writer)
+	if err != nil {
+		return err
+	}
+	defer release()
+	return d.transact(ctx, d.Pick("BEGIN ISOLATION LEVEL READ COMMITTED; "+postgresSettings, sqliteSettings+"; BEGIN IMMEDIATE"), use)
+}
+
+// Direct runs statements outside any transaction and without our settings, for reports and for
+// set-up that no transaction may hold.
+func (d *DB) Direct(ctx context.Context) *Tx { return &Tx{d.Dialect, d, ctx, d.pool} }
+
+// Join runs statements in the application's own transaction, which the application ends.
+func (d *DB) Join(ctx context.Context, tx *gorm.DB) *Tx {
+	return &Tx{d.Dialect, d, d.statementContext(ctx), tx.Statement.ConnPool}
+}
+
+// transact issues BEGIN itself, so that the settings share its round trip.
+func (d *DB) transact(ctx context.Context, begin string, use func(*Tx) error) error {
+	if _, bounded := ctx.Deadline(); !bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, patience)
+		defer cancel()
+	}
+	conn, err := d.pool.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	tx := &Tx{d.Dialect, d, d.statementContext(ctx), conn}
+	committed := false
+	defer func() {
+		if !committed && tx.Script("ROLLBACK") != nil {
+			// The transaction may still be open, so the connection must not return to the pool.
+			_ = conn.Raw(func(any) error { return driver.ErrBadConn })
+		}
+		_ = conn.Close()
+	}()
+	if err := tx.Script(begin); err != nil {
+		return err
+	}
+	if err := use(tx); err != nil {
+		return err
+	}
+	err = tx.Script("COMMIT")
+	committed = err == nil
+	return err
+}
+
+// statementContext keeps cancellation from SQLite, where interrupting a write rolls back the whole
+// transaction unnoticed.
+func (d *DB) statementContext(ctx context.Context) context.Context {
+	if d.Postgres {
+		return ctx
+	}
+	return context.WithoutCancel(ctx)
+}
+
+// acquire takes a place in slots. A nil channel has no limit.
+func acquire(ctx context.Context, slots chan struct{}) (release func(), err error) {
+	if slots == nil {
+		return func() {}, nil
+	}
+	select {
+	case slots <- struct{}{}:
+		return func() { <-slots }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Script runs expanded statements that take no arguments, in one round trip.
+func (tx *Tx) Script(text string) error {
+	_, err := tx.conn.ExecContext(tx.ctx, text)
+	return err
+}
+
+// Exec runs a statement and returns how many rows it changed.
+func (tx *Tx) Exec(text string, args ...any) (int64, error) {
+	result, err := tx.conn.ExecContext(tx.ctx, tx.db.expand(text), tx.bind(args)...)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+// Each runs a query, and for each row scans into fields and calls visit, which may be nil.
+func (tx *Tx) Each(fields []any, visit func(), text string, args ...any) error {
+	rows, err := tx.conn.QueryContext(tx.ctx, tx.db.expand(text), tx.bind(args)...)
+	if err != nil {
+		return err
+	}
+	for rows.Next() {
+		if err := rows.Scan(fields...); err != nil {
+			return errors.Join(err, rows.Close())
+		}
+		if visit != nil {
+			visit()
+		}
+	}
+	return rows.Err()
+}

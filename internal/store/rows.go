@@ -1,0 +1,254 @@
+package store
+
+import (
+	"database/sql/driver"
+	"encoding/json"
+	"fmt"
+
+	"github.com/sagabus/sagabus/internal/sqldb"
+	"github.com/sagabus/sagabus/transport"
+)
+
+// An Instance is one live run of a saga.
+type Instance struct {
+	ID             ID
+	Endpoint, Saga string
+	Revision       int64 // rises with every write
+	Version        int64 // of the data's shape
+	Status         string
+	Data           string // JSON
+	Meta
+	Created, Updated Instant
+}
+
+// Instances is their table.
+var Instances = sqldb.Table[Instance]{
+	Name:    "{instances}",
+	Columns: "id, endpoint, saga, revision, version, status, data, meta, created, updated",
+	Fields: func(r *Instance) []any {
+		return []any{&r.ID, &r.Endpoint, &r.Saga, &r.Revision, &r.Version, &r.Status, &r.Data, &r.Meta, (*int64)(&r.Created), (*int64)(&r.Updated)}
+	},
+}
+
+// Meta is what the bus keeps with an instance for its own use.
+type Meta struct {
+	Keys     []KeyName `json:"keys,omitempty"`
+	Timeouts []Timeout `json:"timeouts,omitempty"`
+	// Backlog is set while released messages may be waiting, which go before any other.
+	Backlog bool `json:"backlog,omitempty"`
+	// Trace is the W3C traceparent that a message without one joins.
+	Trace string `json:"trace,omitempty"`
+}
+
+// Value implements driver.Valuer.
+func (m *Meta) Value() (driver.Value, error) { return jsonValue(m) }
+
+// Scan implements sql.Scanner.
+func (m *Meta) Scan(value any) error { return scanJSON(value, m) }
+
+// A KeyName is one value of one of a saga's keys.
+type KeyName struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// ID returns the id of the key's row.
+func (k KeyName) ID(endpoint, saga string) ID {
+	return sqldb.Hash("key", endpoint, saga, k.Name, k.Value)
+}
+
+func (k KeyName) String() string { return fmt.Sprintf("%s %q", k.Name, k.Value) }
+
+// A Timeout is pending for as long as its instance lists it.
+type Timeout struct {
+	// Token is the id of its outbox row and of its message.
+	Token ID      `json:"token"`
+	Name  string  `json:"name,omitempty"`
+	Type  string  `json:"type"`
+	Due   Instant `json:"due"`
+}
+
+// The states of a key.
+const (
+	Free     = "free" // no instance has it; the row is what holding a message and taking the key conflict on
+	Live     = "live"
+	Finished = "finished"
+	Closed   = "closed"
+)
+
+// A Key is the state of a KeyName. Once its instance has ended, it is the mark of that.
+type Key struct {
+	ID             ID
+	Endpoint, Saga string
+	KeyName
+	Revision  int64 // random, so that a row that expires and is made anew never repeats one
+	State     string
+	Instance  ID
+	Ended     Instant
+	Outcome   string // the instance's last status
+	MessageID string // what ended it
+	Expires   Instant
+}
+
+// Keys is their table.
+var Keys = sqldb.Table[Key]{
+	Name:    "{keys}",
+	Columns: "id, endpoint, saga, name, value, revision, state, instance, ended, outcome, message_id, expires",
+	Fields: func(r *Key) []any {
+		return []any{
+			&r.ID, &r.Endpoint, &r.Saga, &r.Name, &r.Value, &r.Revision, &r.State, &r.Instance,
+			(*int64)(&r.Ended), &r.Outcome, &r.MessageID, (*int64)(&r.Expires),
+		}
+	},
+}
+
+// InboxID returns the id of the row that says an endpoint has seen a message id.
+func InboxID(endpoint, messageID string) ID { return sqldb.Hash("inbox", endpoint, messageID) }
+
+type inboxRow struct {
+	id      ID
+	expires Instant
+}
+
+var inbox = sqldb.Table[inboxRow]{
+	Name:    "{inbox}",
+	Columns: "id, expires",
+	Fields:  func(r *inboxRow) []any { return []any{&r.id, (*int64)(&r.expires)} },
+}
+
+// Outgoing is a message in the outbox.
+type Outgoing struct {
+	transport.Outgoing
+	ID       ID
+	Endpoint string  // whose relay sends it
+	Due      Instant // also the end of a lease
+	Created  Instant
+	Refusals int64
+	Refusal  string // the transport's latest reason
+}
+
+// Outbox is their table.
+var Outbox = sqldb.Table[Outgoing]{
+	Name:    "{outbox}",
+	Columns: "id, endpoint, due, created, queue, topic, headers, body, refusals, refusal",
+	Fields: func(r *Outgoing) []any {
+		return []any{
+			&r.ID, &r.Endpoint, (*int64)(&r.Due), (*int64)(&r.Created), &r.Queue, &r.Topic,
+			(*Headers)(&r.Headers), &r.Body, &r.Refusals, &r.Refusal,
+		}
+	},
+}
+
+// The states of a parked message.
+const (
+	Held     = "held"     // waits for an instance to take its key
+	Released = "released" // was held, and goes before the instance's other messages
+	Retrying = "retrying"
+	Late     = "late"
+	Dead     = "dead"
+)
+
+// Parked is a message that was received and not yet handled, kept whole.
+type Parked struct {
+	transport.Message
+	ID       ID
+	Endpoint string
+	Revision int64 // rises when the state is written, not when a lease moves
+	State    string
+	User     string // see transport.Delivery
+	Arrival  int64  // orders messages; about the Unix microsecond of the first receipt
+	Attempts int64
+	// Only, if set, is the one saga that the message has yet to reach.
+	Only string
+	// Failure is set once the attempts are spent and it is the turn of the failure handlers.
+	Failure string
+	// Unsupported is since when no build has known the message's type or its instance's version.
+	Unsupported Instant
+
+	Due     Instant // when a process may take it, also the end of a lease; zero unless retrying or released
+	Claims  int64   // how often one has taken it since it was parked
+	Parked  Instant
+	Until   Instant // the end of a hold
+	Expires Instant // when a late message is cleared
+
+	// The rest describes the message to operators, and leads from a key to what it holds.
+	MessageID, Type string
+	Saga            string
+	KeyID           ID
+	KeyName
+	Instance ID
+	Cause    string // short, and alike for like failures
+	Reason   string // in full; may quote the message
+}
+
+// ParkedMessages is their table.
+var ParkedMessages = sqldb.Table[Parked]{
+	Name: "{parked}",
+	Columns: "id, endpoint, revision, state, headers, body, sender, arrival, attempts, only_saga, failure, unsupported, " +
+		"due, claims, parked, held_until, expires, message_id, type, saga, key_id, key_name, key_value, instance, cause, reason",
+	Fields: func(r *Parked) []any {
+		return []any{
+			&r.ID, &r.Endpoint, &r.Revision, &r.State, (*Headers)(&r.Headers), &r.Body, &r.User, &r.Arrival, &r.Attempts,
+			&r.Only, &r.Failure, (*int64)(&r.Unsupported),
+			(*int64)(&r.Due), &r.Claims, (*int64)(&r.Parked), (*int64)(&r.Until), (*int64)(&r.Expires),
+			&r.MessageID, &r.Type, &r.Saga, &r.KeyID, &r.Name, &r.Value, &r.Instance, &r.Cause, &r.Reason,
+		}
+	},
+}
+
+// An Entry of history is one message's effect on one instance. They sort by Revision, then ID.
+type Entry struct {
+	ID, Instance    ID
+	Endpoint, Saga  string
+	Revision        int64
+	At              Instant
+	MessageID, Type string
+	Body            []byte
+	Sent            SentList
+	Version         int64
+	Status, Data    string // afterwards
+	Ending          string // Finished or Closed if the message ended the instance
+	Expires         Instant
+}
+
+// History is their table.
+var History = sqldb.Table[Entry]{
+	Name:    "{history}",
+	Columns: "id, instance, endpoint, saga, revision, at, message_id, type, body, sent, version, status, data, ending, expires",
+	Fields: func(r *Entry) []any {
+		return []any{
+			&r.ID, &r.Instance, &r.Endpoint, &r.Saga, &r.Revision, (*int64)(&r.At), &r.MessageID, &r.Type, &r.Body,
+			&r.Sent, &r.Version, &r.Status, &r.Data, &r.Ending, (*int64)(&r.Expires),
+		}
+	},
+}
+
+// Sent is an outgoing message as history records it.
+type Sent struct {
+	ID    string  `json:"id"`
+	Type  string  `json:"type"`
+	Queue string  `json:"queue,omitempty"`
+	Topic string  `json:"topic,omitempty"`
+	Due   Instant `json:"due,omitempty"`
+	Body  []byte  `json:"body"`
+}
+
+// SentList is a column of them.
+type SentList []Sent
+
+// Value implements driver.Valuer.
+func (l *SentList) Value() (driver.Value, error) { return jsonValue(l) }
+
+// Scan implements sql.Scanner.
+func (l *SentList) Scan(value any) error { return scanJSON(value, l) }
+
+func jsonValue[T any](from *T) (driver.Value, error) {
+	text, err := json.Marshal(from)
+	return string(text), err
+}
+
+func scanJSON[T any](value any, into *T) error {
+	text, _ := value.(string)
+	*into = *new(T)
+	return json.Unmarshal([]byte(text), into)
+}

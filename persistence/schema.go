@@ -1,0 +1,163 @@
+package persistence
+
+import (
+	"strings"
+
+	"github.com/sagabus/sagabus/internal/sqldb"
+)
+
+// A migration takes the schema up one version. A released one never changes.
+type migration struct {
+	// oldest is the schema version of the oldest release that can still use the result.
+	oldest int
+	sql    string
+}
+
+// columnTypes fills in what the databases spell differently. A table that is @narrow has small rows,
+// one that is @updated keeps room to change rows in place, and one that is @queue is mostly deletes.
+func columnTypes(d sqldb.Dialect) *strings.Replacer {
+	const eagerVacuum = "autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0"
+	return strings.NewReplacer(
+		"@blob", d.Pick("bytea", "blob"),
+		"@name", d.Pick(`text COLLATE "C"`, "text"),
+		" @narrow", d.Pick("", " WITHOUT ROWID"),
+		" @updated", d.Pick(" WITH (fillfactor = 70)", ""),
+		" @queue", d.Pick(" WITH ("+eagerVacuum+")", ""),
+	)
+}
+
+// Times are Unix microseconds, with 0 for none. Package internal/store describes the columns.
+var migrations = []migration{{oldest: 1, sql: `CREATE TABLE {schema} (version bigint NOT NULL, oldest bigint NOT NULL);
+INSERT INTO {schema} (version, oldest) VALUES (0, 0);
+
+CREATE TABLE {endpoints} (
+	name @name PRIMARY KEY,
+	description text NOT NULL,
+	started bigint NOT NULL
+);
+
+CREATE TABLE {instances} (
+	id @blob PRIMARY KEY,
+	endpoint @name NOT NULL,
+	saga @name NOT NULL,
+	revision bigint NOT NULL,
+	version bigint NOT NULL,
+	status @name NOT NULL,
+	created bigint NOT NULL,
+	updated bigint NOT NULL,
+	meta text NOT NULL,
+	data text NOT NULL
+) @updated;
+CREATE INDEX {.instances_saga} ON {instances} (endpoint, saga, status, id);
+
+CREATE TABLE {keys} (
+	id @blob PRIMARY KEY,
+	endpoint @name NOT NULL,
+	saga @name NOT NULL,
+	name @name NOT NULL,
+	value text NOT NULL,
+	revision bigint NOT NULL,
+	state @name NOT NULL,
+	instance @blob,
+	ended bigint NOT NULL,
+	outcome text NOT NULL,
+	message_id text NOT NULL,
+	expires bigint NOT NULL
+) @narrow @updated;
+CREATE INDEX {.keys_expires} ON {keys} (expires) WHERE expires > 0;
+
+CREATE TABLE {inbox} (
+	id @blob PRIMARY KEY,
+	expires bigint NOT NULL
+) @narrow;
+CREATE INDEX {.inbox_expires} ON {inbox} (expires);
+
+CREATE TABLE {outbox} (
+	id @blob PRIMARY KEY,
+	endpoint @name NOT NULL,
+	due bigint NOT NULL,
+	created bigint NOT NULL,
+	queue @name NOT NULL,
+	topic @name NOT NULL,
+	refusals bigint NOT NULL,
+	refusal text NOT NULL,
+	headers @blob,
+	body @blob
+) @queue;
+CREATE INDEX {.outbox_due} ON {outbox} (endpoint, due, id);
+
+CREATE TABLE {parked} (
+	id @blob PRIMARY KEY,
+	endpoint @name NOT NULL,
+	revision bigint NOT NULL,
+	state @name NOT NULL,
+	sender text NOT NULL,
+	arrival bigint NOT NULL,
+	attempts bigint NOT NULL,
+	only_saga @name NOT NULL,
+	unsupported bigint NOT NULL,
+	due bigint NOT NULL,
+	claims bigint NOT NULL,
+	parked bigint NOT NULL,
+	held_until bigint NOT NULL,
+	expires bigint NOT NULL,
+	message_id @name NOT NULL,
+	type @name NOT NULL,
+	saga @name NOT NULL,
+	key_id @blob,
+	key_name @name NOT NULL,
+	key_value text NOT NULL,
+	instance @blob,
+	cause @name NOT NULL,
+	reason text NOT NULL,
+	failure text NOT NULL,
+	headers @blob,
+	body @blob
+) @queue;
+CREATE INDEX {.parked_due} ON {parked} (endpoint, due, id) WHERE due > 0;
+CREATE INDEX {.parked_key} ON {parked} (key_id, state, arrival) WHERE key_id IS NOT NULL;
+CREATE INDEX {.parked_expires} ON {parked} (expires) WHERE expires > 0;
+
+CREATE TABLE {strikes} (
+	id @blob PRIMARY KEY,
+	strikes bigint NOT NULL,
+	expires bigint NOT NULL
+) @narrow;
+CREATE INDEX {.strikes_expires} ON {strikes} (expires);
+
+CREATE TABLE {history} (
+	id @blob PRIMARY KEY,
+	instance @blob NOT NULL,
+	endpoint @name NOT NULL,
+	saga @name NOT NULL,
+	revision bigint NOT NULL,
+	at bigint NOT NULL,
+	expires bigint NOT NULL,
+	message_id text NOT NULL,
+	type text NOT NULL,
+	version bigint NOT NULL,
+	status text NOT NULL,
+	ending text NOT NULL,
+	body @blob,
+	sent text NOT NULL,
+	data text NOT NULL
+);
+CREATE INDEX {.history_instance} ON {history} (instance, revision, id);
+CREATE INDEX {.history_expires} ON {history} (expires);
+
+CREATE TABLE {queues} (name @name PRIMARY KEY);
+
+CREATE TABLE {subscriptions} (
+	topic @name NOT NULL,
+	queue @name NOT NULL,
+	PRIMARY KEY (topic, queue)
+);
+
+CREATE TABLE {queued} (
+	id @blob PRIMARY KEY,
+	queue @name NOT NULL,
+	due bigint NOT NULL,
+	headers @blob,
+	body @blob
+) @queue;
+`}}
