@@ -77,6 +77,7 @@ CREATE TABLE {outbox} (
 	endpoint @name NOT NULL,
 	due bigint NOT NULL,
 	created bigint NOT NULL,
+	scheduled bigint NOT NULL,
 	queue @name NOT NULL,
 	topic @name NOT NULL,
 	refusals bigint NOT NULL,
@@ -94,6 +95,7 @@ CREATE TABLE {parked} (
 	sender text NOT NULL,
 	arrival bigint NOT NULL,
 	attempts bigint NOT NULL,
+	unadmitted bigint NOT NULL,
 	only_saga @name NOT NULL,
 	unsupported bigint NOT NULL,
 	due bigint NOT NULL,
@@ -145,19 +147,40 @@ CREATE TABLE {history} (
 CREATE INDEX {.history_instance} ON {history} (instance, revision, id);
 CREATE INDEX {.history_expires} ON {history} (expires);
 
-CREATE TABLE {queues} (name @name PRIMARY KEY);
+CREATE TABLE {activity} (
+	id @blob PRIMARY KEY,
+	endpoint @name NOT NULL,
+	minute bigint NOT NULL,
+	expires bigint NOT NULL,
+	handled bigint NOT NULL,
+	retried bigint NOT NULL,
+	dead bigint NOT NULL
+) @narrow;
+CREATE INDEX {.activity_expires} ON {activity} (expires);
+
+CREATE TABLE {queues} (
+	id @blob PRIMARY KEY,
+	name @name NOT NULL
+) @narrow;
 
 CREATE TABLE {subscriptions} (
-	topic @name NOT NULL,
+	topic_id @blob NOT NULL,
 	queue @name NOT NULL,
-	PRIMARY KEY (topic, queue)
-);
+	topic @name NOT NULL,
+	PRIMARY KEY (topic_id, queue)
+) @narrow;
 
 CREATE TABLE {queued} (
 	id @blob PRIMARY KEY,
 	queue @name NOT NULL,
+	sent bigint NOT NULL,
 	due bigint NOT NULL,
+	consumer @blob,
+	expires bigint NOT NULL,
+	size bigint NOT NULL,
 	headers @blob,
 	body @blob
 ) @queue;
+CREATE INDEX {.queued_due} ON {queued} (queue, due, sent, id);
+CREATE INDEX {.queued_expires} ON {queued} (expires) WHERE expires > 0;
 `}}

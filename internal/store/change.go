@@ -260,7 +260,7 @@ func (c *Change) See(inboxID ID) { c.seen = append(c.seen, inboxID) }
 // Send puts messages in the outbox.
 func (c *Change) Send(messages ...*Outgoing) {
 	for _, m := range messages {
-		m.Endpoint, m.Created = c.endpoint, c.store.Now()
+		m.Endpoint, m.Created, m.Scheduled = c.endpoint, c.store.Now(), m.Due
 	}
 	c.send = append(c.send, messages...)
 }
@@ -289,6 +289,9 @@ func (c *Change) Park(p *Parked) {
 	}
 	c.park = append(c.park, p)
 }
+
+// HoldEnded is the cause of a dead letter that EndHold made.
+const HoldEnded = "no instance took its key within the hold time"
 
 // EndHold makes a held message a dead letter.
 func (c *Change) EndHold(id ID, revision int64) { c.endHolds = append(c.endHolds, guard{id, revision}) }

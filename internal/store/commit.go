@@ -9,7 +9,7 @@ import (
 
 // Commit writes, in one transaction, each change whose guards hold, and sets Lost on the others.
 // If leased is set, messages that are due at once are left to the caller to send for one Lease.
-// After an error it is safe to commit the same changes again.
+// No two changes may see the same message id. After an error it is safe to commit them again.
 func (s *Store) Commit(ctx context.Context, changes []*Change, leased bool) error {
 	return s.db.Write(ctx, func(tx *sqldb.Tx) error { return s.Write(tx, changes, leased) })
 }
@@ -168,7 +168,7 @@ func (r *rowSet) lease(until Instant) {
 var (
 	replaceInstance = sqldb.Replace("revision", "version", "status", "data", "meta", "updated")
 	replaceKey      = sqldb.Replace("revision", "state", "instance", "ended", "outcome", "message_id", "expires")
-	replaceParked   = sqldb.Replace("revision", "state", "attempts", "failure", "unsupported", "due", "claims", "parked",
+	replaceParked   = sqldb.Replace("revision", "state", "attempts", "unadmitted", "failure", "unsupported", "due", "claims", "parked",
 		"held_until", "expires", "saga", "key_id", "key_name", "key_value", "instance", "cause", "reason")
 )
 
@@ -181,7 +181,7 @@ func (r *rowSet) write(tx *sqldb.Tx) error {
 	batch.AddFor(r.unparked, "DELETE FROM {parked} WHERE id {in}")
 	batch.AddFor(r.unsend, "DELETE FROM {outbox} WHERE id {in}")
 	batch.AddFor(r.endedHolds, `UPDATE {parked} SET state = 'dead', revision = revision + 1, parked = held_until,
-		cause = 'no instance took its key within the hold time' WHERE id {in}`)
+		cause = '`+HoldEnded+`' WHERE id {in}`)
 	Instances.Insert(tx.Dialect, &batch, r.instances, replaceInstance)
 	Keys.Insert(tx.Dialect, &batch, r.keys, replaceKey)
 	ParkedMessages.Insert(tx.Dialect, &batch, r.park, replaceParked)

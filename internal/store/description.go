@@ -3,6 +3,9 @@ package store
 import (
 	"context"
 	"encoding/json"
+	"time"
+
+	"github.com/sagabus/sagabus/internal/sqldb"
 )
 
 // A Description tells tools that have none of the user's types what an endpoint runs.
@@ -31,4 +34,18 @@ func (s *Store) Describe(ctx context.Context, endpoint string, d Description) er
 	return s.exec(ctx, `INSERT INTO {endpoints} (name, description, started) VALUES (?, ?, ?)
 		ON CONFLICT (name) DO UPDATE SET description = excluded.description, started = excluded.started`,
 		endpoint, string(text), int64(s.Now()))
+}
+
+// ActivityLife is how long the counts of a minute are kept.
+const ActivityLife = 48 * time.Hour
+
+// Activity counts what an endpoint did. It is for charts: a process that dies loses its last seconds.
+type Activity struct{ Handled, Retried, Dead int64 }
+
+// AddActivity adds to the counts of the current minute.
+func (s *Store) AddActivity(ctx context.Context, endpoint string, a Activity) error {
+	minute := s.Now().Time().Truncate(time.Minute)
+	return s.exec(ctx, `INSERT INTO {activity} AS a (id, endpoint, minute, expires, handled, retried, dead) VALUES (?, ?, ?, ?, ?, ?, ?)
+		ON CONFLICT (id) DO UPDATE SET handled = a.handled + excluded.handled, retried = a.retried + excluded.retried, dead = a.dead + excluded.dead`,
+		sqldb.Hash("activity", endpoint, minute.String()), endpoint, int64(At(minute)), int64(At(minute).Add(ActivityLife)), a.Handled, a.Retried, a.Dead)
 }

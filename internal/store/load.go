@@ -34,13 +34,14 @@ type Standing struct {
 // Load reads the rows in one transaction.
 func (s *Store) Load(ctx context.Context, r Request) (snapshot *Snapshot, err error) {
 	err = s.db.Read(ctx, func(tx *sqldb.Tx) error {
-		snapshot, err = load(tx, r)
+		snapshot, err = Load(tx, r)
 		return err
 	})
 	return snapshot, err
 }
 
-func load(tx *sqldb.Tx, r Request) (*Snapshot, error) {
+// Load reads the rows in the caller's transaction.
+func Load(tx *sqldb.Tx, r Request) (*Snapshot, error) {
 	snapshot := &Snapshot{Standing: make(map[ID]Standing, len(r.Keys))}
 	var batch sqldb.Batch
 	batch.AddFor(r.Keys, "SELECT id, revision, state, instance, ended, outcome FROM {keys} WHERE id {in}")

@@ -123,17 +123,19 @@ type Outgoing struct {
 	Endpoint string  // whose relay sends it
 	Due      Instant // also the end of a lease
 	Created  Instant
-	Refusals int64
-	Refusal  string // the transport's latest reason
+	// Scheduled is the first Due, which no lease or refusal moves.
+	Scheduled Instant
+	Refusals  int64
+	Refusal   string // the transport's latest reason
 }
 
 // Outbox is their table.
 var Outbox = sqldb.Table[Outgoing]{
 	Name:    "{outbox}",
-	Columns: "id, endpoint, due, created, queue, topic, headers, body, refusals, refusal",
+	Columns: "id, endpoint, due, created, scheduled, queue, topic, headers, body, refusals, refusal",
 	Fields: func(r *Outgoing) []any {
 		return []any{
-			&r.ID, &r.Endpoint, (*int64)(&r.Due), (*int64)(&r.Created), &r.Queue, &r.Topic,
+			&r.ID, &r.Endpoint, (*int64)(&r.Due), (*int64)(&r.Created), (*int64)(&r.Scheduled), &r.Queue, &r.Topic,
 			(*Headers)(&r.Headers), &r.Body, &r.Refusals, &r.Refusal,
 		}
 	},
@@ -158,6 +160,8 @@ type Parked struct {
 	User     string // see transport.Delivery
 	Arrival  int64  // orders messages; about the Unix microsecond of the first receipt
 	Attempts int64
+	// Unadmitted is 1 if the message was refused at the door, so that its id is not in the inbox.
+	Unadmitted int64
 	// Only, if set, is the one saga that the message has yet to reach.
 	Only string
 	// Failure is set once the attempts are spent and it is the turn of the failure handlers.
@@ -184,12 +188,12 @@ type Parked struct {
 // ParkedMessages is their table.
 var ParkedMessages = sqldb.Table[Parked]{
 	Name: "{parked}",
-	Columns: "id, endpoint, revision, state, headers, body, sender, arrival, attempts, only_saga, failure, unsupported, " +
+	Columns: "id, endpoint, revision, state, headers, body, sender, arrival, attempts, unadmitted, only_saga, failure, unsupported, " +
 		"due, claims, parked, held_until, expires, message_id, type, saga, key_id, key_name, key_value, instance, cause, reason",
 	Fields: func(r *Parked) []any {
 		return []any{
 			&r.ID, &r.Endpoint, &r.Revision, &r.State, (*Headers)(&r.Headers), &r.Body, &r.User, &r.Arrival, &r.Attempts,
-			&r.Only, &r.Failure, (*int64)(&r.Unsupported),
+			&r.Unadmitted, &r.Only, &r.Failure, (*int64)(&r.Unsupported),
 			(*int64)(&r.Due), &r.Claims, (*int64)(&r.Parked), (*int64)(&r.Until), (*int64)(&r.Expires),
 			&r.MessageID, &r.Type, &r.Saga, &r.KeyID, &r.Name, &r.Value, &r.Instance, &r.Cause, &r.Reason,
 		}

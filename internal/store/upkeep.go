@@ -17,7 +17,7 @@ const (
 // Sweep deletes some expired rows of every endpoint, in short transactions, and reports whether
 // more may be left.
 func (s *Store) Sweep(ctx context.Context) (more bool, err error) {
-	for _, table := range []string{"{inbox}", "{keys}", "{parked}", "{history}", "{strikes}"} {
+	for _, table := range []string{"{inbox}", "{keys}", "{parked}", "{history}", "{strikes}", "{activity}"} {
 		var id ID
 		var ids []ID
 		err := s.db.Write(ctx, func(tx *sqldb.Tx) error {

@@ -1,0 +1,209 @@
+package handler
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/sagabus/sagabus/internal/engine"
+	"github.com/sagabus/sagabus/internal/sqldb"
+	"github.com/sagabus/sagabus/internal/store"
+	"github.com/sagabus/sagabus/internal/wiring"
+	"github.com/sagabus/sagabus/transport"
+)
+
+// maxIncomingID is more than we send, as an id from elsewhere need not fit an AMQP property.
+const maxIncomingID = 1 << 10
+
+// With these headers, Rebus asks the receiver to keep a message and pass it on later.
+const (
+	headerDeferredUntil  = "rbs2-deferred-until"
+	headerDeferRecipient = "rbs2-defer-recipient"
+)
+
+// A router makes the engine's plan for each message.
+type router struct {
+	sender      *Sender
+	retry       engine.Retry
+	deadline    time.Duration
+	types       map[string]*routedType // by every name
+	topics      []string
+	description store.Description
+}
+
+type routedType struct {
+	name   string
+	goType reflect.Type
+	routes []wiring.Route // with Retry and Deadline filled in
+	limit  int
+}
+
+// newRouter adds the mistakes that it finds to the registry's.
+func newRouter(c Config, sender *Sender, registry *wiring.Registry[Scope]) *router {
+	r := &router{
+		sender: sender, retry: engine.Retry(c.Retry), deadline: c.Deadline, types: map[string]*routedType{},
+		topics: slices.Clone(c.Topics), description: store.Description{Sagas: registry.Sagas},
+	}
+	for _, route := range registry.Routes {
+		if err := r.add(route); err != nil {
+			registry.Errors = append(registry.Errors, err)
+		}
+	}
+	for _, route := range registry.Routes {
+		t := r.types[route.Name]
+		if route.Kind == wiring.Failure && t != nil && !t.has(wiring.Ordinary) && !t.has(wiring.Timeout) {
+			registry.Errorf("%s has a failure handler, but no handler that could fail", route.Name)
+		}
+	}
+	r.topics = slices.Compact(slices.Sorted(slices.Values(r.topics)))
+	r.description.Messages = slices.Compact(slices.Sorted(slices.Values(r.description.Messages)))
+	return r
+}
+
+func (r *router) add(route wiring.Route) error {
+	t := r.types[route.Name]
+	if t == nil {
+		t = &routedType{name: route.Name, goType: route.Go}
+		if codec, ok := r.sender.codec.(*JSON); ok {
+			if err := codec.check(route.Go); err != nil {
+				return fmt.Errorf("message %s: %w", route.Name, err)
+			}
+		}
+	}
+	names := append([]string{route.Name}, route.Former...)
+	for _, name := range names {
+		if other := r.types[name]; other != nil && other.goType != route.Go {
+			return fmt.Errorf("%s and %s are both called %q; give each its own MessageName", other.goType, route.Go, name)
+		}
+		r.types[name] = t
+	}
+	retry, err := Retry(*cmp.Or(route.Retry, &engine.Retry{})).or(Retry(r.retry))
+	if err != nil {
+		return fmt.Errorf("the handler of %s: %w", route.Name, err)
+	}
+	route.Retry, route.Deadline = (*engine.Retry)(&retry), cmp.Or(route.Deadline, r.deadline)
+	t.routes = append(t.routes, route)
+	if route.Limit > 0 {
+		t.limit = min(route.Limit, cmp.Or(t.limit, route.Limit))
+	}
+	if route.Subscribe {
+		r.topics = append(r.topics, names...)
+	}
+	if route.Saga == "" {
+		r.description.Messages = append(r.description.Messages, route.Name)
+	}
+	return nil
+}
+
+func (t *routedType) has(kind wiring.Kind) bool {
+	return slices.ContainsFunc(t.routes, func(r wiring.Route) bool { return r.Kind == kind })
+}
+
+func (r *router) route(m *engine.Message, plan *engine.Plan) error {
+	plan.Retry = r.retry
+	kind := wiring.Ordinary
+	if m.Headers[wiring.HeaderTimeoutOf] != "" {
+		// Not admitted like others, so it must not be able to use up their ids.
+		kind, plan.Identity = wiring.Timeout, "timeout\x00"+m.ID()
+	} else if !m.Admitted {
+		if err := admit(r.sender.middleware, m); err != nil {
+			plan.Unadmitted = true
+			return err
+		}
+	}
+	if len(m.ID()) > maxIncomingID {
+		return engine.Permanentf("the message id has %d bytes, over the limit of %d", len(m.ID()), maxIncomingID)
+	}
+	if err := checkSize(m.Message); err != nil {
+		return engine.Permanentf("the message is too large: %w", err)
+	}
+	if until, ok := m.Headers[headerDeferredUntil]; ok && kind == wiring.Ordinary {
+		return r.passOn(m, until, plan)
+	}
+	if m.Failure != "" {
+		kind = wiring.Failure
+	}
+	t := r.types[m.Type()]
+	switch {
+	case m.Type() == "":
+		return engine.Permanentf("the message has no type; its sender must set the header %s", transport.HeaderType)
+	case t == nil:
+		return engine.Unsupportedf("no handler takes messages of type %s", store.Clean(m.Type(), transport.MaxNameSize))
+	}
+	plan.Name, plan.Limit = t.name, t.limit
+	return r.bind(m, t, kind, plan)
+}
+
+// bind gives the plan a target for each plain handler, and for each saga one at most.
+func (r *router) bind(m *engine.Message, t *routedType, kind wiring.Kind, plan *engine.Plan) error {
+	body := &wiring.Body{Message: m, Decode: func() (wiring.Message, error) { return decode(r.sender.codec, m.Message, t.goType) }}
+	only := cmp.Or(m.Only, m.Headers[wiring.HeaderSaga])
+	unbound := map[string]error{} // by saga
+	offered := false
+	for i := range t.routes {
+		route := &t.routes[i]
+		if forAnyFailure := route.Saga == "" && route.Kind == wiring.Failure; only != "" && route.Saga != only && !forAnyFailure {
+			continue
+		}
+		plan.HasFailureHandlers = plan.HasFailureHandlers || route.Kind == wiring.Failure && kind != wiring.Failure
+		if route.Kind != kind || route.Saga != "" && slices.ContainsFunc(plan.Targets, func(t engine.Target) bool { return t.Saga == route.Saga }) {
+			continue
+		}
+		if offered = true; body.Value == nil {
+			var err error
+			if body.Value, err = body.Decode(); err != nil {
+				return err
+			}
+		}
+		plan.Targets = append(plan.Targets, engine.Target{Saga: route.Saga, Retry: *route.Retry, Deadline: route.Deadline})
+		bound, err := route.Bind(wiring.Payload{Body: body, ByValue: route.ByValue}, &plan.Targets[len(plan.Targets)-1])
+		if bound {
+			plan.Alone = plan.Alone || route.Alone
+			delete(unbound, route.Saga)
+			continue
+		}
+		plan.Targets = plan.Targets[:len(plan.Targets)-1]
+		if err != nil && unbound[route.Saga] == nil {
+			unbound[route.Saga] = err
+		}
+	}
+	switch {
+	case len(unbound) > 0:
+		return unbound[slices.Min(slices.Collect(maps.Keys(unbound)))]
+	case !offered:
+		return engine.Unsupportedf("no handler takes %s in the way that it came%s", t.name, addressee(only))
+	case len(plan.Targets) == 0 && kind == wiring.Ordinary:
+		return engine.Permanentf("%s is taken only as a reply, and answers no message of a saga here; send it with Reply, or add a correlation rule", t.name)
+	}
+	return nil
+}
+
+func addressee(saga string) string {
+	if saga == "" {
+		return ""
+	}
+	return ", for saga " + store.Clean(saga, transport.MaxNameSize)
+}
+
+// passOn plans to put a message that Rebus has deferred in our outbox. It keeps its id.
+func (r *router) passOn(m *engine.Message, until string, plan *engine.Plan) error {
+	due, err := time.Parse(time.RFC3339Nano, until)
+	if err != nil {
+		return engine.Permanentf("the header %s is not a time such as 2030-01-31T12:00:00.0000000+00:00", headerDeferredUntil)
+	}
+	later := transport.Outgoing{Message: transport.Message{Headers: maps.Clone(m.Headers), Body: m.Body}}
+	later.Queue = cmp.Or(m.Headers[headerDeferRecipient], r.sender.queue)
+	delete(later.Headers, headerDeferredUntil)
+	if err := r.sender.check(later); err != nil {
+		return engine.Permanentf("the deferred message cannot be passed on: %w", err)
+	}
+	plan.Identity = "deferred\x00" + until + "\x00" + m.ID()
+	plan.Targets = []engine.Target{{Retry: r.retry, Deadline: r.deadline, Run: func(_ context.Context, a *engine.Attempt, _ *store.Draft) error {
+		return a.Send(&store.Outgoing{Outgoing: later, ID: sqldb.NewID(), Due: max(store.At(due)+1, store.Immediately)})
+	}}}
+	return nil
+}

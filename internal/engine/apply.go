@@ -1,0 +1,191 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sagabus/sagabus/internal/sqldb"
+	"github.com/sagabus/sagabus/internal/store"
+	"github.com/sagabus/sagabus/transport"
+)
+
+// A call is a handler that is to run, with the instance or the mark that it gets.
+type call struct {
+	*Target
+	instance *store.Instance // nil for a new one
+	mark     *store.Key      // set if the message is late
+}
+
+// apply adds the job's outcome to the change, whatever it is. It reports whether the lane can go on.
+func (l *lane) apply(j *job) bool {
+	j.report = report{}
+	switch {
+	case !j.holdEnd.IsZero():
+		l.endHold(j)
+	case !j.inbox.IsZero() && slices.Contains(l.seen, j.inbox):
+		j.report.event = Duplicate
+	case j.planErr != nil:
+		l.fail(j, j.planErr, j.attempts()+1)
+	default:
+		return l.handle(j)
+	}
+	l.record(j)
+	return true
+}
+
+// record notes that the job has been dealt with.
+func (l *lane) record(j *job) {
+	if j.parked != nil {
+		l.change.Take(j.parked)
+	}
+	if !j.inbox.IsZero() && j.report.event != Duplicate && j.report.event != Void {
+		l.change.See(j.inbox)
+		l.seen = append(l.seen, j.inbox)
+	}
+	l.applied++
+}
+
+func (j *job) attempts() int {
+	if j.parked == nil {
+		return 0
+	}
+	return int(j.parked.Attempts)
+}
+
+// handle runs the job's handlers until they succeed or it is time to park the message.
+func (l *lane) handle(j *job) bool {
+	calls, aside := l.decide(j)
+	if len(calls) == 0 && j.Failure != "" {
+		l.fail(j, Permanentf("its saga has no live instance to tell"), j.attempts())
+		l.record(j)
+		return true
+	}
+	a := &Attempt{}
+	for number := j.attempts() + 1; len(calls) > 0; number++ {
+		a = &Attempt{Message: &j.Message, Name: j.plan.Name, Number: number, lane: l}
+		err := a.run(calls)
+		if a.void {
+			l.setback = true
+			return false
+		}
+		if err == nil {
+			j.report.event = Handled
+			j.report.timeoutDue = calls[0].timeoutDue()
+			break
+		}
+		fault, retry := FaultOf(err), j.retryAfter(err)
+		if fault.Permanent || fault.Unsupported || number >= retry.Attempts || number > retry.Immediate || l.receiving.Err() != nil {
+			l.fail(j, err, number)
+			l.record(j)
+			return !j.plan.Alone || l.flush() == nil
+		}
+		l.monitor.Count(Retried, j.plan.Name, 0)
+	}
+	if len(calls)+len(aside) == 0 {
+		j.report.event = Void
+	}
+	// Rows first, since a saved draft may take a key and so release what is held on it.
+	for _, p := range aside {
+		l.setAside(j, p)
+	}
+	a.save(j)
+	l.record(j)
+	if !a.shared && !j.plan.Alone {
+		return true
+	}
+	unsettled := l.change.Unsettled()
+	err := l.flush()
+	if a.shared && sqldb.IsRejection(err) {
+		// The handler's own writes are at fault. The lane loads again, and parks the message then.
+		j.planErr = fmt.Errorf("the handler's transaction did not commit: %w", err)
+	}
+	return err == nil && !unsettled
+}
+
+// decide sorts the job's targets into handlers to call and rows to set aside, as held or late.
+// A timeout that is no longer pending is in neither.
+func (l *lane) decide(j *job) (calls []call, aside []*store.Parked) {
+	for i := range j.plan.Targets {
+		t := &j.plan.Targets[i]
+		key := store.Key{State: store.Live, Instance: t.Instance}
+		if !t.keyID.IsZero() {
+			key = l.change.Key(t.keyID)
+		}
+		instance := l.change.Instance(key.Instance)
+		if key.State != store.Live || instance != nil && (instance.Endpoint != l.Endpoint || instance.Saga != t.Saga) {
+			instance = nil
+		}
+		switch {
+		case t.Saga == "":
+			calls = append(calls, call{Target: t})
+		case !t.Token.IsZero() && (instance == nil || !slices.ContainsFunc(instance.Timeouts, t.isTimeout)):
+		case instance != nil, t.Starts && (key.State == store.Free || key.State == store.Finished):
+			calls = append(calls, call{Target: t, instance: instance})
+		case j.Failure != "":
+		case key.State == store.Free:
+			aside = append(aside, l.asideRow(j, t, store.Held, key))
+		case t.Late != nil:
+			mark := key
+			calls = append(calls, call{Target: t, mark: &mark})
+		default:
+			aside = append(aside, l.asideRow(j, t, store.Late, key))
+		}
+	}
+	return calls, aside
+}
+
+func (t *Target) isTimeout(timeout store.Timeout) bool { return timeout.Token == t.Token }
+
+// timeoutDue returns when the call's timeout was due, or 0 if it is none.
+func (c call) timeoutDue() store.Instant {
+	if c.Token.IsZero() {
+		return 0
+	}
+	return c.instance.Timeouts[slices.IndexFunc(c.instance.Timeouts, c.isTimeout)].Due
+}
+
+// asideRow is the message as it waits for one saga, while its other targets have had it.
+func (l *lane) asideRow(j *job, t *Target, state string, key store.Key) *store.Parked {
+	p := j.row(state)
+	p.ID, p.Revision, p.Only = sqldb.NewID(), 0, t.Saga
+	t.label(p)
+	p.Instance = key.Instance
+	switch {
+	case state == store.Held:
+		p.Until, p.Cause = l.Store.Now().Add(t.Hold), "no instance has its key yet"
+		p.Reason = fmt.Sprintf("saga %s has no instance with %s, and this message cannot start one", t.Saga, t.Key)
+	case t.keyID.IsZero():
+		p.Cause, p.Reason = "its instance has ended", fmt.Sprintf("saga %s has no live instance %s", t.Saga, t.Instance)
+	default:
+		p.Cause = "its key is " + key.State
+		p.Reason = fmt.Sprintf("%s of saga %s was %s at %s", t.Key, t.Saga, key.State, key.Ended.Time().Format(time.RFC3339))
+	}
+	return p
+}
+
+func (l *lane) setAside(j *job, p *store.Parked) {
+	l.park(j, p)
+	if p.State != store.Held {
+		return
+	}
+	// The end of the hold goes through the queue, so after downtime it waits behind what came in time.
+	headers := map[string]string{transport.HeaderID: p.ID.String(), transport.HeaderType: typeHoldEnded, headerHeldKey: p.KeyID.String()}
+	l.change.Send(&store.Outgoing{
+		ID: p.ID, Due: p.Until,
+		Outgoing: transport.Outgoing{Queue: l.Endpoint, Message: transport.Message{Headers: headers, Body: []byte("{}")}},
+	})
+}
+
+func (l *lane) endHold(j *job) {
+	if row := l.holds[j.holdEnd]; row.State == store.Held {
+		l.change.EndHold(j.holdEnd, row.Revision)
+		delete(l.holds, j.holdEnd)
+		j.report.parked = []*store.Parked{{ID: j.holdEnd, State: store.Dead, Cause: store.HoldEnded}}
+	}
+}
+
+func (l *lane) park(j *job, p *store.Parked) {
+	l.change.Park(p)
+	j.report.parked = append(j.report.parked, p)
+}

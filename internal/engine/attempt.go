@@ -1,0 +1,272 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/sagabus/sagabus/internal/sqldb"
+	"github.com/sagabus/sagabus/internal/store"
+	"github.com/sagabus/sagabus/transport"
+)
+
+// ErrAttemptOver is the error of using an attempt after its handlers have returned.
+var ErrAttemptOver = errors.New("sagabus: the handler has returned, so its message's commit takes nothing more; finish the work before returning")
+
+// An Attempt is one run of a message's handlers. Nothing that it does has any effect unless it
+// succeeds. Its methods are safe for concurrent use.
+type Attempt struct {
+	*Message
+	Name   string // that of the Plan
+	Number int    // from 1
+	// Trace is the traceparent stored with the first instance that the message reaches.
+	Trace string
+
+	lane     *lane
+	deadline time.Duration // the longest of its handlers
+	drafts   []*store.Draft
+	entries  []*store.Entry
+
+	mu     sync.Mutex // guards the rest, and the lane while a handler runs
+	sends  []*store.Outgoing
+	err    error
+	over   bool
+	shared bool // a handler has the transaction
+	void   bool // it ended through no fault of the message, and does not count
+}
+
+// Send records a message for the outbox.
+func (a *Attempt) Send(m *store.Outgoing) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.over {
+		return ErrAttemptOver
+	}
+	a.sends = append(a.sends, m)
+	return nil
+}
+
+// Fail makes the attempt fail, whatever its handlers return.
+func (a *Attempt) Fail(err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.err == nil {
+		a.err = err
+	}
+}
+
+// Annotate adds a header for the message's later attempts to see. Only Wrap may call it.
+func (a *Attempt) Annotate(name, value string) {
+	headers := maps.Clone(a.Headers)
+	headers[name] = value
+	a.Headers = headers
+}
+
+// DB returns the message's transaction. The first call commits the lane's earlier messages, with no
+// connection held, and then begins it.
+func (a *Attempt) DB(ctx context.Context) *gorm.DB {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	l, db := a.lane, a.lane.Store.DB()
+	if a.over {
+		return db.Broken(ctx, ErrAttemptOver)
+	}
+	if !a.shared && !a.void {
+		err := l.flush()
+		if err == nil && l.tx == nil {
+			l.tx, err = db.Share(ctx)
+		}
+		if err != nil && ctx.Err() != nil && l.handling.Err() == nil && !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return db.Broken(ctx, err) // the handler's own cancellation
+		}
+		a.shared, a.void = err == nil, err != nil
+	}
+	if a.void {
+		return db.Broken(ctx, errLost)
+	}
+	return l.tx.Gorm(ctx)
+}
+
+// AttemptIn returns the attempt whose handler was given ctx, or nil.
+func AttemptIn(ctx context.Context) *Attempt {
+	a, _ := ctx.Value((*Attempt)(nil)).(*Attempt)
+	return a
+}
+
+// TransactionIn returns the open transaction on s of the handler that was given ctx, or nil.
+func TransactionIn(ctx context.Context, s *store.Store) *sqldb.Shared {
+	a := AttemptIn(ctx)
+	if a == nil || a.lane.Store != s {
+		return nil
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.over {
+		return nil
+	}
+	return a.lane.tx
+}
+
+// Transport returns that of the attempt's endpoint.
+func (a *Attempt) Transport() transport.Transport { return a.lane.Transport }
+
+// run calls the handlers. After a failure, the lane has no transaction open.
+func (a *Attempt) run(calls []call) error {
+	l := a.lane
+	for _, c := range calls {
+		a.deadline = max(a.deadline, c.Deadline)
+		if c.instance != nil && a.Trace == "" {
+			a.Trace = c.instance.Trace
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.WithValue(l.handling, (*Attempt)(nil), a), a.deadline)
+	defer cancel()
+	err := Protect(func() error {
+		return l.Wrap(ctx, a, func(ctx context.Context) error { return a.callAll(ctx, calls) })
+	})
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.over = true; err == nil {
+		err = a.err
+	}
+	if err == nil && l.Discard != nil && l.Discard(a.Message) {
+		a.void = true
+	}
+	if err == nil && !a.void {
+		return nil
+	}
+	outage := l.rollback()
+	switch {
+	case a.void || l.handling.Err() != nil:
+		a.void = true
+	case ctx.Err() != nil:
+		err = overdue(a.deadline, err)
+	case a.shared && (outage != nil && !interrupted(err) || sqldb.IsContention(err) || sqldb.IsUnavailable(err)):
+		a.void = true
+	}
+	return err
+}
+
+func overdue(deadline time.Duration, err error) error {
+	if !errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("%w: %w", context.DeadlineExceeded, err)
+	}
+	return fmt.Errorf("the handler ran past its deadline of %s: %w", deadline, err)
+}
+
+// interrupted reports whether the handler cut a statement short, which costs it the connection.
+func interrupted(err error) bool {
+	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+}
+
+func (a *Attempt) callAll(ctx context.Context, calls []call) error {
+	for _, c := range calls {
+		if err := Protect(func() error { return a.call(ctx, c) }); err != nil {
+			return &targetError{c.Target, err}
+		}
+	}
+	return nil
+}
+
+func (a *Attempt) call(ctx context.Context, c call) (err error) {
+	if c.Deadline < a.deadline {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, c.Deadline)
+		defer func() {
+			if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				err = overdue(c.Deadline, err)
+			}
+			cancel()
+		}()
+	}
+	before, _ := a.progress()
+	var draft *store.Draft
+	switch {
+	case c.mark != nil:
+		err = c.Late(ctx, a, *c.mark)
+	case c.Saga == "":
+		err = c.Run(ctx, a, nil)
+	default:
+		draft = c.draft()
+		err = c.Run(ctx, a, draft)
+	}
+	sends, failure := a.progress()
+	if failure != nil {
+		err = failure
+	}
+	if err != nil || draft == nil {
+		return err
+	}
+	a.drafts = append(a.drafts, draft)
+	if c.History > 0 {
+		a.entries = append(a.entries, a.entry(c, draft, slices.Concat(sends[len(before):], draft.Scheduled)))
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.lane.change.CheckKeys(draft)
+}
+
+func (a *Attempt) progress() ([]*store.Outgoing, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.sends, a.err
+}
+
+func (c call) draft() *store.Draft {
+	if c.instance == nil {
+		return &store.Draft{IsNew: true, Instance: store.Instance{ID: sqldb.NewID(), Saga: c.Saga, Meta: store.Meta{Keys: []store.KeyName{c.Key}}}}
+	}
+	draft := &store.Draft{Instance: *c.instance}
+	if !c.Token.IsZero() {
+		draft.Timeouts = slices.DeleteFunc(slices.Clone(draft.Timeouts), c.isTimeout)
+	}
+	return draft
+}
+
+func (a *Attempt) entry(c call, d *store.Draft, sends []*store.Outgoing) *store.Entry {
+	now := a.lane.Store.Now()
+	e := &store.Entry{
+		ID: sqldb.NewID(), Instance: d.ID, Saga: d.Saga, At: now, Expires: now.Add(c.History),
+		MessageID: a.ID(), Type: a.Name, Body: a.Body,
+		Version: d.Version, Status: d.Status, Data: d.Data, Ending: d.Ending,
+	}
+	for _, m := range sends {
+		sent := store.Sent{ID: m.Message.ID(), Type: m.Type(), Queue: m.Queue, Topic: m.Topic, Body: m.Body}
+		if m.Due != store.Immediately {
+			sent.Due = m.Due
+		}
+		e.Sent = append(e.Sent, sent)
+	}
+	return e
+}
+
+// save adds what a successful attempt did to the lane's change.
+func (a *Attempt) save(j *job) {
+	if a.lane == nil { // no handler ran
+		return
+	}
+	change := a.lane.change
+	change.Send(a.sends...)
+	for _, draft := range a.drafts {
+		change.Save(draft, j.ID())
+	}
+	for _, entry := range a.entries {
+		change.Record(entry)
+	}
+	j.hints = append(j.hints, change.Assumed()...)
+}
+
+// A targetError says which target failed.
+type targetError struct {
+	*Target
+	err error
+}
+
+func (e *targetError) Error() string { return e.err.Error() }
+func (e *targetError) Unwrap() error { return e.err }

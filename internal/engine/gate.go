@@ -1,0 +1,72 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// A gate starts lanes in order, as the limits on concurrency allow. Each limited message type has
+// its own, so that lanes which wait for that limit hold up no others.
+type gate struct {
+	lanes *mailbox[*lane]
+	limit *semaphore.Weighted // nil at the gate of all unlimited types
+}
+
+// gateName is alike for plans whose lanes go through the same gate.
+func (p *Plan) gateName() string {
+	if p.Limit > 0 {
+		return p.Name
+	}
+	return ""
+}
+
+func (s *scheduler) gateFor(p *Plan) *gate {
+	g := s.gates[p.gateName()]
+	if g == nil {
+		g = &gate{lanes: newMailbox[*lane]()}
+		if p.Limit > 0 {
+			g.limit = semaphore.NewWeighted(int64(p.Limit))
+		}
+		s.gates[p.gateName()] = g
+		s.helpers.Go(func() {
+			for g.lanes.await(s.serving) {
+				for _, l := range g.lanes.take() {
+					g.start(s.receiving, l)
+				}
+			}
+		})
+	}
+	return g
+}
+
+func (g *gate) start(ctx context.Context, l *lane) {
+	first := l.jobs[0]
+	slots := int64(1)
+	if !first.suspect.IsZero() {
+		slots = int64(l.Concurrency)
+	}
+	if first.abandoned() || g.limit != nil && g.limit.Acquire(ctx, 1) != nil {
+		l.end()
+		return
+	}
+	leave := func() {
+		if g.limit != nil {
+			g.limit.Release(1)
+		}
+	}
+	if l.slots.Acquire(ctx, slots) != nil {
+		leave()
+		l.end()
+		return
+	}
+	if first.session != nil && time.Since(l.formed) > hoardLimit {
+		first.session.narrow()
+	}
+	go func() {
+		defer leave()
+		defer l.slots.Release(slots)
+		l.run()
+	}()
+}
