@@ -1,11 +1,6 @@
 package handler
 
 import (
-	"bytes"
-	"compress/gzip"
-	"errors"
-	"fmt"
-	"io"
 	"reflect"
 	"sync"
 
@@ -74,7 +69,7 @@ func encode(codec Codec, message Message) ([]byte, error) {
 }
 
 func decode(codec Codec, m transport.Message, t reflect.Type) (wiring.Message, error) {
-	body, err := unpack(m)
+	body, err := engine.Unpack(m)
 	if err != nil {
 		return nil, Permanent(err)
 	}
@@ -83,26 +78,4 @@ func decode(codec Codec, m transport.Message, t reflect.Type) (wiring.Message, e
 		return nil, Permanent(wiring.Discreet("decode "+message.MessageName(), err))
 	}
 	return message, nil
-}
-
-func unpack(m transport.Message) ([]byte, error) {
-	switch encoding := m.Headers[transport.HeaderContentEncoding]; encoding {
-	case "":
-		return m.Body, nil
-	case "gzip":
-	default:
-		return nil, &engine.Fault{Err: errors.New("the body's content encoding is not gzip, the only one supported"), Detail: encoding}
-	}
-	var body []byte
-	reader, err := gzip.NewReader(bytes.NewReader(m.Body))
-	if err == nil {
-		body, err = io.ReadAll(io.LimitReader(reader, transport.MaxBodySize+1))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("unpack the gzip body: %w", err)
-	}
-	if len(body) > transport.MaxBodySize {
-		return nil, fmt.Errorf("the body unpacks to more than the limit of %d MiB", transport.MaxBodySize>>20)
-	}
-	return body, nil
 }

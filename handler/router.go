@@ -46,7 +46,7 @@ type routedType struct {
 func newRouter(c Config, sender *Sender, registry *wiring.Registry[Scope]) *router {
 	r := &router{
 		sender: sender, retry: engine.Retry(c.Retry), deadline: c.Deadline, types: map[string]*routedType{},
-		topics: slices.Clone(c.Topics), description: store.Description{Sagas: registry.Sagas},
+		topics: slices.Clone(c.Topics), description: store.Description{Sagas: registry.Sagas, Retention: c.Retention},
 	}
 	for _, route := range registry.Routes {
 		if err := r.add(route); err != nil {

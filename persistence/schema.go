@@ -48,7 +48,7 @@ CREATE TABLE {instances} (
 	meta text NOT NULL,
 	data text NOT NULL
 ) @updated;
-CREATE INDEX {.instances_saga} ON {instances} (endpoint, saga, status, id);
+CREATE INDEX {.instances_saga} ON {instances} (endpoint, saga, status, created, id);
 
 CREATE TABLE {keys} (
 	id @blob PRIMARY KEY,
@@ -86,6 +86,7 @@ CREATE TABLE {outbox} (
 	body @blob
 ) @queue;
 CREATE INDEX {.outbox_due} ON {outbox} (endpoint, due, id);
+CREATE INDEX {.outbox_refused} ON {outbox} (created, id, endpoint) WHERE refusals > 0;
 
 CREATE TABLE {parked} (
 	id @blob PRIMARY KEY,
@@ -119,6 +120,10 @@ CREATE TABLE {parked} (
 CREATE INDEX {.parked_due} ON {parked} (endpoint, due, id) WHERE due > 0;
 CREATE INDEX {.parked_key} ON {parked} (key_id, state, arrival) WHERE key_id IS NOT NULL;
 CREATE INDEX {.parked_expires} ON {parked} (expires) WHERE expires > 0;
+CREATE INDEX {.parked_cause} ON {parked} (state, endpoint, saga, type, cause, parked, id);
+CREATE INDEX {.parked_instance} ON {parked} (instance) WHERE instance IS NOT NULL;
+CREATE INDEX {.parked_keyless} ON {parked} (parked) WHERE state = 'dead' AND key_id IS NULL;
+CREATE INDEX {.parked_message} ON {parked} (message_id);
 
 CREATE TABLE {strikes} (
 	id @blob PRIMARY KEY,
@@ -157,6 +162,28 @@ CREATE TABLE {activity} (
 	dead bigint NOT NULL
 ) @narrow;
 CREATE INDEX {.activity_expires} ON {activity} (expires);
+
+CREATE TABLE {audit} (
+	id @blob PRIMARY KEY,
+	part_of @blob,
+	at bigint NOT NULL,
+	actor text NOT NULL,
+	note text NOT NULL,
+	kind text NOT NULL,
+	count bigint NOT NULL,
+	endpoint text NOT NULL,
+	subject @blob,
+	key_id @blob,
+	instance @blob,
+	summary text NOT NULL,
+	headers @blob,
+	body @blob
+);
+CREATE INDEX {.audit_whole} ON {audit} (at, id) WHERE part_of IS NULL;
+CREATE INDEX {.audit_part} ON {audit} (part_of, at, id) WHERE part_of IS NOT NULL;
+CREATE INDEX {.audit_subject} ON {audit} (subject) WHERE subject IS NOT NULL;
+CREATE INDEX {.audit_key} ON {audit} (key_id) WHERE key_id IS NOT NULL;
+CREATE INDEX {.audit_instance} ON {audit} (instance) WHERE instance IS NOT NULL;
 
 CREATE TABLE {queues} (
 	id @blob PRIMARY KEY,

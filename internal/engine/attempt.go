@@ -231,9 +231,10 @@ func (c call) draft() *store.Draft {
 
 func (a *Attempt) entry(c call, d *store.Draft, sends []*store.Outgoing) *store.Entry {
 	now := a.lane.Store.Now()
+	body, _ := Unpack(a.Message.Message) // it has been decoded, so this cannot fail
 	e := &store.Entry{
 		ID: sqldb.NewID(), Instance: d.ID, Saga: d.Saga, At: now, Expires: now.Add(c.History),
-		MessageID: a.ID(), Type: a.Name, Body: a.Body,
+		MessageID: a.ID(), Type: a.Name, Body: body,
 		Version: d.Version, Status: d.Status, Data: d.Data, Ending: d.Ending,
 	}
 	for _, m := range sends {

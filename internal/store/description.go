@@ -12,6 +12,8 @@ import (
 type Description struct {
 	Messages []string          `json:"messages"` // the types that plain handlers take
 	Sagas    []SagaDescription `json:"sagas"`
+	// Retention is the endpoint's, for the marks that operators' actions leave.
+	Retention time.Duration `json:"retention"`
 }
 
 // A SagaDescription is one saga of a Description.

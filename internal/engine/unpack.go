@@ -1,0 +1,34 @@
+package engine
+
+import (
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/sagabus/sagabus/transport"
+)
+
+// Unpack returns a message's body without its content encoding.
+func Unpack(m transport.Message) ([]byte, error) {
+	switch encoding := m.Headers[transport.HeaderContentEncoding]; encoding {
+	case "":
+		return m.Body, nil
+	case "gzip":
+	default:
+		return nil, &Fault{Err: errors.New("the body's content encoding is not gzip, the only one supported"), Detail: encoding}
+	}
+	var body []byte
+	reader, err := gzip.NewReader(bytes.NewReader(m.Body))
+	if err == nil {
+		body, err = io.ReadAll(io.LimitReader(reader, transport.MaxBodySize+1))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("unpack the gzip body: %w", err)
+	}
+	if len(body) > transport.MaxBodySize {
+		return nil, fmt.Errorf("the body unpacks to more than the limit of %d MiB", transport.MaxBodySize>>20)
+	}
+	return body, nil
+}
