@@ -1,0 +1,149 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/sagabus/sagabus/internal/sqldb"
+	"github.com/sagabus/sagabus/internal/store"
+)
+
+// An Instance is one live run of a saga or a workflow.
+type Instance struct {
+	ID       string    `json:"id"`
+	Endpoint string    `json:"endpoint"`
+	Saga     string    `json:"saga"`
+	Status   string    `json:"status"`
+	Keys     []Key     `json:"keys"`
+	Timeouts []Timeout `json:"timeouts"` // the soonest first
+	Revision int64     `json:"revision"`
+	Version  int64     `json:"version"` // of the data
+	Started  time.Time `json:"started"`
+	Updated  time.Time `json:"updated"`
+	// Trace is the W3C traceparent of the process, if it is traced.
+	Trace string `json:"trace,omitempty"`
+	// Data is left out of lists.
+	Data json.RawMessage `json:"data,omitempty"`
+}
+
+// A Key is one value of one of a saga's keys.
+type Key struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// A Timeout is one that is pending.
+type Timeout struct {
+	ID   string    `json:"id"`
+	Name string    `json:"name,omitempty"`
+	Type string    `json:"type"`
+	Due  time.Time `json:"due"`
+}
+
+var instanceHeads = without(store.Instances, map[string]string{"data": "''"})
+
+func viewInstance(row *store.Instance) Instance {
+	timeouts := views(row.Timeouts, func(t *store.Timeout) Timeout { return Timeout{t.Token.String(), t.Name, t.Type, t.Due.Time()} })
+	slices.SortStableFunc(timeouts, func(a, b Timeout) int { return a.Due.Compare(b.Due) })
+	return Instance{
+		ID: row.ID.String(), Endpoint: row.Endpoint, Saga: row.Saga, Status: row.Status,
+		Keys: views(row.Keys, func(k *store.KeyName) Key { return Key(*k) }), Timeouts: timeouts,
+		Revision: row.Revision, Version: row.Version, Started: row.Created.Time(), Updated: row.Updated.Time(),
+		Trace: row.Trace, Data: json.RawMessage(row.Data),
+	}
+}
+
+// An InstanceFilter picks live instances. The zero value picks all, oldest first.
+type InstanceFilter struct {
+	Endpoint, Saga string
+	// Status, unless nil, must match exactly.
+	Status *string
+	// OlderThan picks those that started longer ago.
+	OlderThan   time.Duration
+	NewestFirst bool
+}
+
+// Instances lists live instances by when they started. To find one by a key, use [Client.Find].
+func (c *Client) Instances(ctx context.Context, f InstanceFilter, p Paging) (Page[Instance], error) {
+	return read(ctx, c, func(tx *sqldb.Tx) (page Page[Instance], err error) {
+		names, err := liveSagas(tx)
+		if err != nil {
+			return page, err
+		}
+		var anyOf []condition
+		for _, name := range names {
+			if name != (sagaName{cmp.Or(f.Endpoint, name.endpoint), cmp.Or(f.Saga, name.saga)}) {
+				continue
+			}
+			shelves, err := f.shelves(tx, name)
+			if err != nil {
+				return page, err
+			}
+			for _, s := range shelves {
+				if f.OlderThan > 0 {
+					s.condition = s.and("created < ?", int64(c.store.Now().Add(-f.OlderThan)))
+				}
+				anyOf = append(anyOf, s.condition)
+			}
+		}
+		return list(tx, instanceHeads, viewInstance, order{"created", f.NewestFirst}, p, anyOf...)
+	})
+}
+
+func (f InstanceFilter) shelves(tx *sqldb.Tx, name sagaName) ([]shelf, error) {
+	if f.Status != nil {
+		return []shelf{{condition: name.instances().and("status = ?", asColumn(*f.Status))}}, nil
+	}
+	return shelvesOf(tx, name)
+}
+
+// An Entry of history is what one message did to an instance.
+type Entry struct {
+	At        time.Time       `json:"at"`
+	MessageID string          `json:"message_id"`
+	Type      string          `json:"type"`
+	Body      Body            `json:"body"`
+	Sent      []Sent          `json:"sent"`
+	Status    string          `json:"status"` // afterwards, as is Data
+	Data      json.RawMessage `json:"data,omitempty"`
+	Ended     bool            `json:"ended,omitempty"`
+}
+
+// Sent is a message or a timeout that a handler sent.
+type Sent struct {
+	MessageID string    `json:"message_id"`
+	Type      string    `json:"type"`
+	Queue     string    `json:"queue,omitempty"`
+	Topic     string    `json:"topic,omitempty"`
+	Due       time.Time `json:"due,omitzero"`
+	Body      Body      `json:"body"`
+}
+
+func viewEntry(e *store.Entry) Entry {
+	sent := views(e.Sent, func(s *store.Sent) Sent { return Sent{s.ID, s.Type, s.Queue, s.Topic, dueTime(s.Due), bodyOf(s.Body)} })
+	return Entry{e.At.Time(), e.MessageID, e.Type, bodyOf(e.Body), sent, e.Status, json.RawMessage(e.Data), e.Ending != ""}
+}
+
+// dueTime is zero for what need not wait.
+func dueTime(due store.Instant) time.Time {
+	if due == store.Immediately {
+		return time.Time{}
+	}
+	return due.Time()
+}
+
+// History lists, newest first, what a saga that keeps history has of a live or ended instance.
+func (c *Client) History(ctx context.Context, instanceID string, p Paging) (Page[Entry], error) {
+	id, err := parseID("an instance", instanceID)
+	if err != nil {
+		return Page[Entry]{}, err
+	}
+	return read(ctx, c, func(tx *sqldb.Tx) (Page[Entry], error) { return history(tx, id, p) })
+}
+
+func history(tx *sqldb.Tx, instance store.ID, p Paging) (Page[Entry], error) {
+	return list(tx, store.History, viewEntry, order{"revision", true}, p, where("instance = ?", instance))
+}

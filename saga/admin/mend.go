@@ -1,0 +1,194 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/sagabus/sagabus/internal/jsonx"
+	"github.com/sagabus/sagabus/internal/sqldb"
+	"github.com/sagabus/sagabus/internal/store"
+	"github.com/sagabus/sagabus/internal/wiring"
+	"github.com/sagabus/sagabus/transport"
+)
+
+// Retry has a parked message handled now, by any running process of its endpoint. A dead, late or held
+// one starts afresh with all its attempts; a retrying one only stops waiting.
+func (c *Client) Retry(ctx context.Context, by Actor, id string) error {
+	return c.mend(ctx, by, KindRetry, id, func(tx *sqldb.Tx, p *store.Parked) (*record, error) {
+		return recordOf(p), c.requeue(tx, []*store.Parked{p}, func(int) store.Instant { return store.Immediately })
+	})
+}
+
+// Discard removes a parked message. Its record keeps the content. Its id still counts as seen.
+func (c *Client) Discard(ctx context.Context, by Actor, id string) error {
+	return c.mend(ctx, by, KindDiscard, id, func(tx *sqldb.Tx, p *store.Parked) (*record, error) {
+		return recordOf(p).keeping(p.Message), remove(tx, []*store.Parked{p})
+	})
+}
+
+// An Edit is a change to a parked message.
+type Edit struct {
+	// Revision, unless 0, is the one that the message must still have.
+	Revision int64
+	// Body, unless nil, replaces the body. Give it unpacked. In place of JSON it must be JSON.
+	Body []byte
+	// Headers are set, or removed if empty. The message id cannot be changed.
+	Headers map[string]string
+}
+
+// Edit changes a parked message and retries it afresh. Its record keeps the old content.
+func (c *Client) Edit(ctx context.Context, by Actor, id string, edit Edit) error {
+	return c.mend(ctx, by, KindEdit, id, func(tx *sqldb.Tx, p *store.Parked) (*record, error) {
+		if edit.Revision != 0 && edit.Revision != p.Revision {
+			return nil, errorf(ErrConflict, "message %s has changed since it was read; look at it again", p.ID)
+		}
+		edited, err := edit.apply(p.Message)
+		if err != nil {
+			return nil, err
+		}
+		_, err = tx.Exec("UPDATE {parked} SET headers = ?, body = ?, type = ?, attempts = 0, failure = '', unsupported = 0 WHERE id = ?",
+			new(store.Headers(edited.Headers)), edited.Body, store.Clean(edited.Type(), transport.MaxNameSize), p.ID)
+		if err != nil {
+			return nil, err
+		}
+		return recordOf(p).keeping(p.Message), c.requeue(tx, []*store.Parked{p}, func(int) store.Instant { return store.Immediately })
+	})
+}
+
+func (e Edit) apply(old transport.Message) (m transport.Message, err error) {
+	if e.Body == nil && len(e.Headers) == 0 {
+		return m, errorf(ErrInvalid, "the edit changes nothing; give a body or a header")
+	}
+	m = transport.Message{Headers: maps.Clone(old.Headers), Body: old.Body}
+	for name, value := range e.Headers {
+		if err := wiring.CheckName("the header name", name); err != nil {
+			return m, errorf(ErrInvalid, "%v", err)
+		}
+		if m.Headers[name] = value; value == "" {
+			delete(m.Headers, name)
+		}
+	}
+	if e.Body != nil {
+		delete(m.Headers, transport.HeaderContentEncoding)
+		if m.Body = e.Body; isJSON(old, m.Headers[transport.HeaderContentType]) {
+			m.Body, err = checkJSON(e.Body)
+		}
+	}
+	switch {
+	case m.ID() != old.ID():
+		return m, errorf(ErrInvalid, "the header %s cannot be changed, as it keeps the message from taking effect twice", transport.HeaderID)
+	case len(m.Body) > transport.MaxBodySize || len(e.Body) > transport.MaxBodySize:
+		return m, errorf(ErrInvalid, "the body is over the limit of %d MiB", transport.MaxBodySize>>20)
+	case m.Size()-len(m.Body) > transport.MaxHeaderSize:
+		return m, errorf(ErrInvalid, "the headers are over the limit of %d KiB", transport.MaxHeaderSize>>10)
+	}
+	return m, err
+}
+
+// isJSON reports whether a message's new body has to be JSON. Senders often get the content type wrong.
+func isJSON(old transport.Message, contentType string) bool {
+	return contentType == "" || strings.Contains(strings.ToLower(contentType), "json") ||
+		contentType == old.Headers[transport.HeaderContentType] && json.Valid(contentOf(old).Body.Bytes())
+}
+
+// checkJSON returns the text of a file as UTF-8, if the bus could read it.
+func checkJSON(file []byte) ([]byte, error) {
+	body, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), file)
+	if err == nil {
+		err = jsonx.Unmarshal(body, new(json.RawMessage))
+	}
+	if err == nil {
+		return body, nil
+	}
+	if syntax := (*json.SyntaxError)(nil); errors.As(json.Unmarshal(body, new(json.RawMessage)), &syntax) && syntax.Offset > 0 {
+		err = fmt.Errorf("%w, on line %d", err, 1+strings.Count(string(body[:syntax.Offset-1]), "\n"))
+	}
+	return nil, errorf(ErrInvalid, "the new body must be JSON in UTF-8, but %v", err)
+}
+
+// mend acts on one parked message that no process has in hand.
+func (c *Client) mend(ctx context.Context, by Actor, kind Kind, id string, action func(*sqldb.Tx, *store.Parked) (*record, error)) error {
+	return actOn(ctx, c, by, kind, store.ParkedMessages, "parked message", id, func(tx *sqldb.Tx, p *store.Parked) (*record, error) {
+		if c.inHand(p) {
+			return nil, errorf(ErrConflict, "message %s is being handled; look at it again in a moment", p.ID)
+		}
+		return action(tx, p)
+	})
+}
+
+// inHand reports whether a process has the message on lease. The revision would keep that run from
+// committing, but not from calling the outside.
+func (c *Client) inHand(p *store.Parked) bool { return p.Claims > 0 && p.Due > c.store.Now() }
+
+func recordOf(p *store.Parked) *record {
+	r := &record{endpoint: p.Endpoint, subject: p.ID, keyID: p.KeyID, instance: p.Instance}
+	r.summary = fmt.Sprintf("%s message %s: %s", p.State, p.Type, store.Clean(viewMessage(p).Headline(), 300))
+	if r.instance.IsZero() {
+		r.instance = senderOf(p.MessageID)
+	}
+	return r
+}
+
+func (r *record) keeping(before transport.Message) *record {
+	r.before = before
+	return r
+}
+
+// senderOf returns the instance that sent a message, if one did. See wiring.IDPrefix.
+func senderOf(messageID string) store.ID {
+	instance, _, found := strings.Cut(messageID, ":")
+	id, err := sqldb.ParseID(instance)
+	if !found || err != nil {
+		return store.ID{}
+	}
+	return id
+}
+
+// requeue makes locked rows due. The new revision voids any run that a process began on the old one.
+func (c *Client) requeue(tx *sqldb.Tx, rows []*store.Parked, due func(i int) store.Instant) error {
+	// The due times travel as a list: ids[i] is due at times[i].
+	ids, times := make([]store.ID, len(rows)), make(map[string]store.Instant, len(rows))
+	for i, p := range rows {
+		ids[i], times[fmt.Sprintf("%X", p.ID[:])] = p.ID, due(i)
+	}
+	list, err := json.Marshal(times)
+	if err != nil {
+		return err
+	}
+	_, err = tx.Exec(`UPDATE {parked} SET revision = revision + 1, claims = 0, held_until = 0, expires = 0, parked = ?,
+		attempts = CASE state WHEN 'retrying' THEN attempts ELSE 0 END,
+		state = CASE state WHEN 'released' THEN state ELSE 'retrying' END,
+		due = `+tx.Pick("(?::text::jsonb ->> upper(encode(id, 'hex')))::bigint", `? ->> ('$."' || hex(id) || '"')`)+` WHERE id {in}`,
+		int64(c.store.Now()), string(list), ids)
+	if err != nil {
+		return err
+	}
+	return endHolds(tx, rows)
+}
+
+func remove(tx *sqldb.Tx, rows []*store.Parked) error {
+	if _, err := tx.Exec("DELETE FROM {parked} WHERE id {in}", views(rows, func(p **store.Parked) store.ID { return (*p).ID })); err != nil {
+		return err
+	}
+	return endHolds(tx, rows)
+}
+
+// endHolds drops the messages that would have ended the rows' holds, which have the rows' ids.
+func endHolds(tx *sqldb.Tx, rows []*store.Parked) error {
+	var held []store.ID
+	for _, p := range rows {
+		if p.State == store.Held {
+			held = append(held, p.ID)
+		}
+	}
+	var batch sqldb.Batch
+	batch.AddFor(held, "DELETE FROM {outbox} WHERE id {in}")
+	return tx.ExecAll(batch)
+}

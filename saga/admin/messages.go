@@ -1,0 +1,188 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sagabus/sagabus/internal/sqldb"
+	"github.com/sagabus/sagabus/internal/store"
+)
+
+// A State says why a message is parked.
+type State string
+
+// The states of a parked message.
+const (
+	Held     State = store.Held     // no instance has its key yet
+	Released State = store.Released // was held, and is about to be handled
+	Retrying State = store.Retrying // will be tried again when it is due
+	Late     State = store.Late     // its instance had ended
+	Dead     State = store.Dead     // waits for an operator
+)
+
+// A Message is one that an endpoint has received, has not handled, and keeps parked.
+type Message struct {
+	// ID names it to this package, and MessageID is what its sender called it.
+	ID        string `json:"id"`
+	MessageID string `json:"message_id"`
+	Revision  int64  `json:"revision"`
+	Endpoint  string `json:"endpoint"`
+	State     State  `json:"state"`
+	Type      string `json:"type"`
+
+	// Where it was going, as far as that was known.
+	Saga       string `json:"saga,omitempty"`
+	Key        Key    `json:"key,omitzero"`
+	InstanceID string `json:"instance_id,omitempty"`
+	// Only, if set, is the one saga that a retry reaches. The other handlers have had the message.
+	Only string `json:"only,omitempty"`
+
+	// Cause is alike for like failures, and Reason is this one in full, with any stack.
+	Cause    string `json:"cause"`
+	Reason   string `json:"reason"`
+	Attempts int64  `json:"attempts"`
+	// Sender is the account that the broker vouched for, if any.
+	Sender string `json:"sender,omitempty"`
+
+	Arrived time.Time `json:"arrived"`
+	Parked  time.Time `json:"parked"`
+	// Until is when a held message dies, a retrying one is tried, or a late one is cleared.
+	Until time.Time `json:"until,omitzero"`
+
+	// Content is left out of lists.
+	Content *Content `json:"content,omitempty"`
+}
+
+// Headline returns the first line of the reason, which is the error as the handler gave it.
+func (m Message) Headline() string {
+	line, _, _ := strings.Cut(m.Reason, "\n")
+	return cmp.Or(line, m.Cause)
+}
+
+var messageHeads = without(store.ParkedMessages, map[string]string{"headers": "NULL", "body": "NULL"})
+
+func viewMessage(p *store.Parked) Message {
+	until := map[State]store.Instant{Held: p.Until, Retrying: p.Due, Late: p.Expires}[State(p.State)]
+	return Message{
+		ID: p.ID.String(), MessageID: p.MessageID, Revision: p.Revision, Endpoint: p.Endpoint, State: State(p.State), Type: p.Type,
+		Saga: p.Saga, Key: Key(p.KeyName), InstanceID: idText(p.Instance), Only: p.Only,
+		Cause: p.Cause, Reason: p.Reason, Attempts: p.Attempts, Sender: p.User,
+		Arrived: store.Instant(p.Arrival).Time(), Parked: p.Parked.Time(), Until: dueTime(until),
+	}
+}
+
+// Message returns a parked message with its content.
+func (c *Client) Message(ctx context.Context, id string) (*Message, error) {
+	parsed, err := parseID("a parked message", id)
+	if err != nil {
+		return nil, err
+	}
+	return read(ctx, c, func(tx *sqldb.Tx) (*Message, error) {
+		row, err := one(tx, store.ParkedMessages, "parked message", parsed, "")
+		if err != nil {
+			return nil, err
+		}
+		m := viewMessage(row)
+		m.Content = contentOf(row.Message)
+		return &m, nil
+	})
+}
+
+// A MessageFilter picks parked messages. The zero value picks all dead letters.
+type MessageFilter struct {
+	State                State
+	Endpoint, Saga, Type string
+	// Cause is the ID of a [Cause].
+	Cause string
+	// Contains is text that the body or the reason must have. It is not found in a gzip body.
+	Contains string
+	// ParkedAfter and ParkedBy bound when the message was parked. With ParkedBy at the time of a
+	// listing, an action leaves alone what has come since.
+	ParkedAfter, ParkedBy time.Time
+}
+
+func (f MessageFilter) condition(tx *sqldb.Tx) (condition, error) {
+	state := cmp.Or(f.State, Dead)
+	if !slices.Contains([]State{Held, Released, Retrying, Late, Dead}, state) {
+		return condition{}, errorf(ErrInvalid, "%q is no state; use dead, retrying, held, released or late", store.Clean(string(state), 60))
+	}
+	c := where("state = ?", string(state)).andText("endpoint = ?", f.Endpoint).andText("saga = ?", f.Saga).andText("type = ?", f.Type)
+	if f.Cause != "" {
+		all, err := causes(tx, c)
+		if err != nil {
+			return c, err
+		}
+		at := slices.IndexFunc(all, func(c Cause) bool { return strings.EqualFold(c.ID, strings.TrimSpace(f.Cause)) })
+		if at < 0 {
+			return where("false"), nil
+		}
+		c = where("state = ? AND endpoint = ? AND saga = ? AND type = ? AND cause = ?", string(state), all[at].Endpoint, all[at].Saga, all[at].Type, all[at].Text)
+	}
+	if !f.ParkedAfter.IsZero() {
+		c = c.and("parked > ?", int64(store.At(f.ParkedAfter)))
+	}
+	if !f.ParkedBy.IsZero() {
+		c = c.and("parked <= ?", int64(store.At(f.ParkedBy)))
+	}
+	if f.Contains != "" {
+		c = c.and("("+contains(tx, "body")+" OR "+contains(tx, "reason")+")", []byte(f.Contains), asColumn(f.Contains))
+	}
+	return c, nil
+}
+
+var newestParked = order{"parked", true}
+
+// Messages lists parked messages, the last to be parked first.
+func (c *Client) Messages(ctx context.Context, f MessageFilter, p Paging) (Page[Message], error) {
+	return read(ctx, c, func(tx *sqldb.Tx) (Page[Message], error) {
+		matching, err := f.condition(tx)
+		if err != nil {
+			return Page[Message]{}, err
+		}
+		return list(tx, messageHeads, viewMessage, newestParked, p, matching)
+	})
+}
+
+// A Cause is the messages of one type that are parked at one place for a like reason.
+type Cause struct {
+	// ID is short, and stays the same for as long as the rest of the description does.
+	ID       string `json:"id"`
+	Endpoint string `json:"endpoint"`
+	Saga     string `json:"saga,omitempty"`
+	Type     string `json:"type"`
+	// Text is the error, with … for the particulars.
+	Text string `json:"text"`
+	Count
+	Newest time.Time `json:"newest"`
+}
+
+// Causes groups parked messages, the largest group first.
+func (c *Client) Causes(ctx context.Context, f MessageFilter) ([]Cause, error) {
+	return read(ctx, c, func(tx *sqldb.Tx) ([]Cause, error) {
+		matching, err := f.condition(tx)
+		if err != nil {
+			return nil, err
+		}
+		return causes(tx, matching)
+	})
+}
+
+func causes(tx *sqldb.Tx, matching condition) ([]Cause, error) {
+	all := []Cause{}
+	var c Cause
+	var oldest, newest store.Instant
+	err := tx.Each([]any{&c.Endpoint, &c.Saga, &c.Type, &c.Text, &c.Count.Count, &oldest, &newest}, func() {
+		hash := sqldb.Hash(c.Endpoint, c.Saga, c.Type, c.Text)
+		c.ID, c.Oldest, c.Newest = hex.EncodeToString(hash[:5]), oldest.Time(), newest.Time()
+		all = append(all, c)
+	}, "SELECT endpoint, saga, type, cause, count(*), min(parked), max(parked) FROM {parked} WHERE "+matching.text+
+		" GROUP BY endpoint, saga, type, cause", matching.args...)
+	slices.SortFunc(all, func(a, b Cause) int {
+		return cmp.Or(cmp.Compare(b.Count.Count, a.Count.Count), cmp.Compare(a.ID, b.ID))
+	})
+	return all, err
+}
