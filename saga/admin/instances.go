@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sagabus/sagabus/internal/flowshape"
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
 )
@@ -61,6 +62,10 @@ type InstanceFilter struct {
 	Endpoint, Saga string
 	// Status, unless nil, must match exactly.
 	Status *string
+	// Step picks workflows' instances that are at or inside a step, given by name or by address, and
+	// Stuck those that wait for an operator. Neither goes with Status, which says the same.
+	Step  string
+	Stuck bool
 	// OlderThan picks those that started longer ago.
 	OlderThan   time.Duration
 	NewestFirst bool
@@ -68,8 +73,15 @@ type InstanceFilter struct {
 
 // Instances lists live instances by when they started. To find one by a key, use [Client.Find].
 func (c *Client) Instances(ctx context.Context, f InstanceFilter, p Paging) (Page[Instance], error) {
+	if f.Status != nil && (f.Step != "" || f.Stuck) {
+		return Page[Instance]{}, errorf(ErrInvalid, "a workflow's status says at which step it is and whether it is stuck; give either the status or those")
+	}
 	return read(ctx, c, func(tx *sqldb.Tx) (page Page[Instance], err error) {
 		names, err := liveSagas(tx)
+		if err != nil {
+			return page, err
+		}
+		all, err := readCatalog(tx)
 		if err != nil {
 			return page, err
 		}
@@ -78,26 +90,40 @@ func (c *Client) Instances(ctx context.Context, f InstanceFilter, p Paging) (Pag
 			if name != (sagaName{cmp.Or(f.Endpoint, name.endpoint), cmp.Or(f.Saga, name.saga)}) {
 				continue
 			}
-			shelves, err := f.shelves(tx, name)
+			runs, err := f.conditions(tx, all, name)
 			if err != nil {
 				return page, err
 			}
-			for _, s := range shelves {
+			for _, run := range runs {
 				if f.OlderThan > 0 {
-					s.condition = s.and("created < ?", int64(c.store.Now().Add(-f.OlderThan)))
+					run = run.and("created < ?", int64(c.store.Now().Add(-f.OlderThan)))
 				}
-				anyOf = append(anyOf, s.condition)
+				anyOf = append(anyOf, run)
 			}
 		}
 		return list(tx, instanceHeads, viewInstance, order{"created", f.NewestFirst}, p, anyOf...)
 	})
 }
 
-func (f InstanceFilter) shelves(tx *sqldb.Tx, name sagaName) ([]shelf, error) {
-	if f.Status != nil {
-		return []shelf{{condition: name.instances().and("status = ?", asColumn(*f.Status))}}, nil
+// conditions returns the runs of the index that hold the saga's matching instances.
+func (f InstanceFilter) conditions(tx *sqldb.Tx, all catalog, name sagaName) ([]condition, error) {
+	description, isWorkflow := flowshape.ReadDescription(all.saga(name.endpoint, name.saga).Detail)
+	var statuses []string
+	switch {
+	case f.Status != nil:
+		statuses = []string{asColumn(*f.Status)}
+	case f.Step == "" && !f.Stuck:
+		shelves, err := shelvesOf(tx, name)
+		return views(shelves, func(s *shelf) condition { return s.condition }), err
+	case !isWorkflow:
+	case f.Step == "":
+		return []condition{name.stuck()}, nil
+	case f.Stuck:
+		statuses = labelsAt(description, f.Step, flowshape.LabelStuck)
+	default:
+		statuses = labelsAt(description, f.Step, flowshape.LabelWaiting, flowshape.LabelRunning, flowshape.LabelUndoing, flowshape.LabelStuck)
 	}
-	return shelvesOf(tx, name)
+	return views(statuses, func(status *string) condition { return name.instances().and("status = ?", *status) }), nil
 }
 
 // An Entry of history is what one message did to an instance.

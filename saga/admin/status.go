@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sagabus/sagabus/internal/flowshape"
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
 )
@@ -60,6 +61,8 @@ type Endpoint struct {
 	Handles   []string `json:"handles,omitempty"`
 	Sagas     []Saga   `json:"sagas"`
 	Instances Count    `json:"instances"`
+	// Stuck is the workflows' instances that wait for an operator. Oldest is when the first started.
+	Stuck Count `json:"stuck"`
 	Parked
 	// Refused is the outgoing messages that the transport will not take.
 	Refused Count `json:"refused"`
@@ -71,8 +74,11 @@ type Endpoint struct {
 // OverdueAfter is how long work may be due before it counts as overdue.
 const OverdueAfter = time.Minute
 
-// NeedsAttention reports whether the endpoint has dead letters, refused messages or overdue work.
-func (e Endpoint) NeedsAttention() bool { return e.Dead.Count+e.Refused.Count+e.Overdue.Count > 0 }
+// NeedsAttention reports whether the endpoint has dead letters, stuck workflows, refused messages
+// or overdue work.
+func (e Endpoint) NeedsAttention() bool {
+	return e.Dead.Count+e.Stuck.Count+e.Refused.Count+e.Overdue.Count > 0
+}
 
 // A Saga is one saga or workflow of an endpoint.
 type Saga struct {
@@ -85,6 +91,7 @@ type Saga struct {
 	Handles      []string `json:"handles,omitempty"`
 	KeepsHistory bool     `json:"keeps_history,omitempty"`
 	Instances    Count    `json:"instances"`
+	Stuck        Count    `json:"stuck"`
 	// Statuses has the commonest first. Of a saga with over 100, it lacks those last in the alphabet.
 	Statuses []StatusCount `json:"statuses"`
 	Parked
@@ -156,6 +163,7 @@ func (t tally) descriptions() error {
 		for _, described := range d.Sagas {
 			s := t.saga(sagaName{name, described.Name})
 			s.Retired, s.Version, s.Keys, s.Handles, s.KeepsHistory = false, described.Version, described.Keys, described.Messages, described.History
+			_, s.IsWorkflow = flowshape.ReadDescription(described.Detail)
 		}
 	}
 	return err
@@ -182,7 +190,13 @@ func (t tally) instances() error {
 			}
 		}
 		slices.SortStableFunc(s.Statuses, func(a, b StatusCount) int { return cmp.Compare(b.Count.Count, a.Count.Count) })
+		if s.IsWorkflow {
+			if s.Stuck, err = t.count("{instances}", "created", name.stuck()); err != nil {
+				return err
+			}
+		}
 		t.endpoint(name.endpoint).Instances.add(s.Instances)
+		t.endpoint(name.endpoint).Stuck.add(s.Stuck)
 	}
 	return nil
 }

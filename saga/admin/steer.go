@@ -86,10 +86,21 @@ func (c *Client) DeleteInstance(ctx context.Context, by Actor, instanceID string
 		if d.Ending = store.Finished; how.CloseKeys {
 			d.Ending = store.Closed
 		}
-		r.summary += fmt.Sprintf(", status %q, keys now %s", d.Status, d.Ending)
+		r.summary += ", leaving its keys " + d.Ending
 		r.before, d.Status = transport.Message{Body: []byte(d.Data)}, DeletedStatus
 		return nil
 	})
+}
+
+func instanceRecord(row *store.Instance) *record {
+	r := &record{endpoint: row.Endpoint, subject: row.ID, instance: row.ID, summary: "instance of " + row.Saga}
+	if len(row.Keys) > 0 {
+		r.keyID, r.summary = row.KeyIDs()[0], r.summary+" with "+row.Keys[0].String()
+	}
+	if row.Status != "" {
+		r.summary += " (" + row.Status + ")"
+	}
+	return r
 }
 
 // steer changes a locked instance as a handler would, so a lane that has it loaded loses and runs again.
@@ -99,11 +110,7 @@ func (c *Client) steer(ctx context.Context, by Actor, kind Kind, instanceID stri
 		if err != nil {
 			return nil, err
 		}
-		r := &record{endpoint: row.Endpoint, subject: row.ID, instance: row.ID, summary: "instance of " + row.Saga}
-		if len(row.Keys) > 0 {
-			r.keyID, r.summary = row.KeyIDs()[0], r.summary+" with "+row.Keys[0].String()
-		}
-		draft := &store.Draft{Instance: *row}
+		r, draft := instanceRecord(row), &store.Draft{Instance: *row}
 		draft.Timeouts = slices.Clone(row.Timeouts)
 		if err := edit(tx, draft, r); err != nil {
 			return nil, err

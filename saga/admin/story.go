@@ -23,6 +23,8 @@ type Story struct {
 	InstanceID string    `json:"instance_id,omitempty"`
 	Instance   *Instance `json:"instance,omitempty"`
 	Ending     *Ending   `json:"ending,omitempty"`
+	// Workflow is set if the instance is live and a workflow's.
+	Workflow *Workflow `json:"workflow,omitempty"`
 
 	// Messages is those parked on their way to it, and those that it sent which are parked at any
 	// endpoint of this store: the latest [DefaultLimit] of MessageCount, in order of arrival.
@@ -92,7 +94,7 @@ func (t *teller) tell(key store.Key) (_ *Story, err error) {
 	}
 	if len(live) > 0 {
 		s.Endpoint, s.Saga, s.Instance, keys = live[0].Endpoint, live[0].Saga, new(viewInstance(&live[0])), live[0].KeyIDs()
-		if key.ID.IsZero() && len(keys) > 0 {
+		if s.Workflow = t.catalog.workflowOf(&live[0]); key.ID.IsZero() && len(keys) > 0 {
 			s.Key = s.Instance.Keys[0]
 		}
 	}

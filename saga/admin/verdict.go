@@ -16,6 +16,9 @@ var removals = map[Kind]string{KindDiscard: "discarded", KindDiscardOutgoing: "d
 
 func (s *Story) verdict(now time.Time) []string {
 	sentences := []string{s.standing()}
+	if s.Workflow != nil {
+		sentences = append(sentences, s.Workflow.position()...)
+	}
 	for _, state := range []State{Dead, Retrying, Held, Late} {
 		alike := slices.DeleteFunc(slices.Clone(s.Messages), func(m Message) bool { return m.State != state })
 		if len(alike) > 0 {
@@ -33,7 +36,7 @@ func (s *Story) verdict(now time.Time) []string {
 		}
 	}
 	if s.Instance != nil {
-		sentences = append(sentences, s.prospect(now, len(sentences) == 1)...)
+		sentences = append(sentences, s.prospect(now, len(sentences) == 1 && s.Workflow == nil && s.MessageCount == 0)...)
 	}
 	return sentences
 }
