@@ -57,7 +57,8 @@ type Frame struct {
 	Kind string `json:"kind"`
 	// Index is a loop's pass, from 0.
 	Index int `json:"index,omitempty"`
-	// Length is that of a Foreach's collection when the loop began.
+	// Length is that of a Foreach's collection when the loop began. Around an undo it is the least
+	// that the collection must still have.
 	Length int `json:"length,omitempty"`
 }
 
