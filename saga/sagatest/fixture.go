@@ -109,8 +109,8 @@ func (f *Fixture) Start(config handler.Config, handlers ...handler.Handler) *han
 	e := &endpoint{discarding: &f.discarding}
 	bus, err := handler.NewBus(config, append(slices.Clip(handlers), e)...)
 	f.must(err)
+	f.Settle() // what was published before must not reach the new subscriptions
 	if old := f.endpoint(config.Queue); old != nil {
-		f.Settle()
 		f.endpoints = slices.DeleteFunc(f.endpoints, func(e *endpoint) bool { return e == old })
 		f.must(old.stop())
 		f.journal.add("%s is started anew", config.Queue)

@@ -200,6 +200,7 @@ func TestAFailureSaysWhatIsWrong(t *testing.T) {
 		"back in time":   {checkout, func(f *sagatest.Fixture) { f.Advance(-time.Second) }, []string{"only forward"}},
 		"bad definition": {checkout, func(f *sagatest.Fixture) { f.Start(handler.Config{}, checkout, checkout) }, []string{"two sagas"}},
 		"seed unhosted":  {payments, func(f *sagatest.Fixture) { sagatest.Seed(f, checkout, Order{ID: "o-1"}) }, []string{"0 endpoints run saga checkout"}},
+		"seed no key":    {checkout, func(f *sagatest.Fixture) { sagatest.Seed(f, checkout, Order{}) }, []string{"sets no key"}},
 		"seed twice": {checkout, func(f *sagatest.Fixture) {
 			sagatest.Seed(f, checkout, Order{ID: "o-1"})
 			sagatest.Seed(f, checkout, Order{ID: "o-1"})

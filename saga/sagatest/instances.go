@@ -49,6 +49,10 @@ func Seed[D any](f *Fixture, definition *saga.Definition[D], data D) string {
 	f.must(f.rows().Commit(ctx, []*store.Change{change}, false))
 	_, err = definition.In(f.store, e.Endpoint).Reindex(ctx)
 	f.must(err)
+	loaded, err := f.rows().Load(ctx, store.Request{Instances: []store.ID{draft.ID}})
+	if f.must(err); loaded.Instances[draft.ID] != nil && len(loaded.Instances[draft.ID].Keys) == 0 {
+		f.t.Fatalf("sagatest: the seeded data sets no key of saga %s, so no message could find it", definition.Name())
+	}
 	f.journal.add("%s is seeded with %s %s", e.Endpoint, definition.Name(), excerpt(text))
 	f.Settle()
 	return draft.ID.String()
