@@ -68,6 +68,7 @@ type Engine struct {
 	parked    parkedSet
 	parkedDue signal
 	claiming  sync.Mutex // held from claiming parked rows until they count as in memory
+	adopting  sync.Mutex // held from adding rows to parked until their jobs are in arrived or pending
 
 	inMemory, claimed tally
 	lastArrival       int64

@@ -110,22 +110,11 @@ func (e *Engine) route(j *job) *job {
 
 // nextArrival is the time in microseconds, made to rise strictly. Only the intake calls it.
 func (e *Engine) nextArrival() int64 {
-	e.lastArrival = max(e.lastArrival+1, int64(e.Store.Now()))
+	e.lastArrival = max(e.lastArrival+1, e.Store.Stamp())
 	return e.lastArrival
 }
 
-// compareJobs orders jobs by arrival, with released messages before all others.
-func compareJobs(a, b *job) int {
-	if a.released() != b.released() {
-		if a.released() {
-			return -1
-		}
-		return 1
-	}
-	return cmp.Compare(a.arrival, b.arrival)
-}
-
-func (j *job) released() bool { return j.parked != nil && j.parked.State == store.Released }
+func compareJobs(a, b *job) int { return cmp.Compare(a.arrival, b.arrival) }
 
 // abandoned reports whether the job's session has ended, so that the transport will deliver it again.
 func (j *job) abandoned() bool { return j.session != nil && j.session.life.Err() != nil }

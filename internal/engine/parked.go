@@ -91,6 +91,8 @@ func (e *Engine) claimParked(ctx context.Context) (time.Duration, error) {
 	if len(rows) == 0 {
 		return rivalWait, err
 	}
+	e.adopting.Lock()
+	defer e.adopting.Unlock()
 	e.arrived.put(e.adopt(rows, true)...)
 	return 0, nil
 }

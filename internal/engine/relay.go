@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -234,7 +233,7 @@ func (r *Relay) send(ctx context.Context) (outage error) {
 		case errors.Is(err, transport.ErrRefused):
 			refused[err.Error()] = append(refused[err.Error()], m)
 		default:
-			r.unsent, outage = append(r.unsent, m), fmt.Errorf("send: %w", err)
+			r.unsent, outage = append(r.unsent, m), err
 		}
 	}
 	for reason, rows := range refused {

@@ -199,13 +199,17 @@ func (s *scheduler) dropHandled(group []*job, loaded *store.Snapshot) []*job {
 	return slices.DeleteFunc(group, func(j *job) bool { return dropped[j] })
 }
 
-// fetchBacklog brings in the released messages of the loaded instances. They sort first, so their
-// instances' other jobs wait for them.
+// fetchBacklog brings in the released messages of the loaded instances, which then take their turn
+// by when they first arrived.
 func (s *scheduler) fetchBacklog(ctx context.Context, loaded *store.Snapshot) error {
-	var missing []store.ID
-	for _, ids := range loaded.Backlog {
-		missing = append(missing, s.parked.lacking(ids)...)
+	if len(loaded.Backlog) == 0 {
+		return nil
 	}
+	// Any that the poller has brought in must be pending too, and not on their way here.
+	s.adopting.Lock()
+	defer s.adopting.Unlock()
+	s.enqueue(s.arrived.take())
+	missing := s.parked.lacking(loaded.Backlog)
 	if len(missing) == 0 {
 		return nil
 	}
@@ -256,10 +260,10 @@ func (s *scheduler) formLanes(loaded *store.Snapshot, limit int) {
 // taken is the loadedIn of a job on its way from pending to a lane.
 const taken = -1
 
-// waitsForBacklog reports whether one of the job's instances has released messages to see first.
+// waitsForBacklog reports whether earlier messages for one of the job's instances may still be in the store.
 func (j *job) waitsForBacklog(loaded *store.Snapshot) bool {
-	return len(loaded.Backlog) > 0 && slices.ContainsFunc(j.refs, func(ref store.ID) bool {
-		backlog := loaded.Backlog[ref]
-		return len(backlog) > 0 && (!j.released() || !slices.Contains(backlog, j.parked.ID))
+	return loaded.Horizon != 0 && j.arrival > loaded.Horizon && slices.ContainsFunc(j.refs, func(ref store.ID) bool {
+		instance := loaded.Instances[ref]
+		return instance != nil && instance.Backlog
 	})
 }

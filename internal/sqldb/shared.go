@@ -73,7 +73,7 @@ func (d *DB) Share(ctx context.Context) (_ *Shared, err error) {
 func (s *Shared) Gorm(ctx context.Context) *gorm.DB {
 	db := s.db.gorm.Session(&gorm.Session{NewDB: true, Context: ctx})
 	db.DisableNestedTransaction = false // or a failed inner transaction would be committed
-	db.ConnPool = lentTx{s.tx, s}
+	db.ConnPool = &lentTx{s.tx, s}
 	db.Statement.ConnPool = db.ConnPool
 	return db
 }
@@ -143,10 +143,10 @@ type lentTx struct {
 	shared *Shared
 }
 
-func (lentTx) Commit() error   { return errEndedByBus }
-func (lentTx) Rollback() error { return errEndedByBus }
+func (*lentTx) Commit() error   { return errEndedByBus }
+func (*lentTx) Rollback() error { return errEndedByBus }
 
-func (l lentTx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+func (l *lentTx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
 	if strings.HasPrefix(query, "ROLLBACK TO") {
 		// GORM ignores an error here, and the inner writes would then be committed.
 		ctx = context.WithoutCancel(ctx)
@@ -154,11 +154,11 @@ func (l lentTx) ExecContext(ctx context.Context, query string, args ...any) (sql
 	return guard(ctx, l.shared, func(ctx context.Context) (sql.Result, error) { return l.Tx.ExecContext(ctx, query, args...) })
 }
 
-func (l lentTx) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+func (l *lentTx) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	return guard(ctx, l.shared, func(ctx context.Context) (*sql.Rows, error) { return l.Tx.QueryContext(ctx, query, args...) })
 }
 
-func (l lentTx) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+func (l *lentTx) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
 	if l.shared.troubleSoFar() != nil {
 		return failedRow()
 	}

@@ -2,12 +2,11 @@ package store
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/sagabus/sagabus/internal/sqldb"
 )
-
-// backlogPage is how many released messages one load looks at.
-const backlogPage = 200
 
 // A Request names the rows to load.
 type Request struct{ Inbox, Parked, Keys, Instances []ID }
@@ -18,8 +17,10 @@ type Snapshot struct {
 	Standing map[ID]Standing
 	// Instances has those asked for and those of live keys.
 	Instances map[ID]*Instance
-	// Backlog has the first released messages of each instance that has any, in order.
-	Backlog map[ID][]ID
+	// Backlog has the released messages of those instances. If there are too many, it has the
+	// earliest, and Horizon is the arrival of the last of them.
+	Backlog []ID
+	Horizon int64
 }
 
 // Standing is what decisions need to know of a row. Only keys have all of it.
@@ -69,29 +70,37 @@ func Load(tx *sqldb.Tx, r Request) (*Snapshot, error) {
 	return snapshot, snapshot.loadBacklog(tx)
 }
 
+// loadBacklog also clears the Backlog flag of each instance that turns out to have none.
 func (s *Snapshot) loadBacklog(tx *sqldb.Tx) error {
 	owners := map[ID]*Instance{}
-	var keys []ID
 	for _, instance := range s.Instances {
 		if instance.Backlog {
-			instance.Backlog = false
 			for _, key := range instance.KeyIDs() {
-				owners[key], keys = instance, append(keys, key)
+				owners[key] = instance
 			}
 		}
 	}
-	if len(keys) == 0 {
+	if len(owners) == 0 {
 		return nil
 	}
-	s.Backlog = map[ID][]ID{}
+	waiting := map[*Instance]bool{}
 	var id, key ID
-	return tx.Each([]any{&id, &key}, func() {
-		owner := owners[key]
-		owner.Backlog = true
-		if len(s.Backlog[owner.ID]) < backlogPage {
-			s.Backlog[owner.ID] = append(s.Backlog[owner.ID], id)
+	var arrival int64
+	var size, total int
+	err := tx.Each([]any{&id, &key, &arrival, &size}, func() {
+		if s.Horizon != 0 {
+			return
 		}
-	}, "SELECT id, key_id FROM {parked} WHERE key_id {in} AND state = 'released' ORDER BY arrival, id", keys)
+		s.Backlog, total, waiting[owners[key]] = append(s.Backlog, id), total+size, true
+		if len(s.Backlog) == claimRows || total >= claimBytes {
+			s.Horizon = arrival
+		}
+	}, "SELECT id, key_id, arrival, coalesce(length(body), 0) FROM {parked} WHERE key_id {in} AND state = 'released' ORDER BY arrival LIMIT ?",
+		slices.Collect(maps.Keys(owners)), claimRows)
+	for _, instance := range owners {
+		instance.Backlog = waiting[instance] || s.Horizon != 0
+	}
+	return err
 }
 
 // KeyIDs returns the ids of the instance's keys.

@@ -34,7 +34,7 @@ var Instances = sqldb.Table[Instance]{
 type Meta struct {
 	Keys     []KeyName `json:"keys,omitempty"`
 	Timeouts []Timeout `json:"timeouts,omitempty"`
-	// Backlog is set while released messages may be waiting, which go before any other.
+	// Backlog is set while released messages may be waiting, which go before any newer one.
 	Backlog bool `json:"backlog,omitempty"`
 	// Trace is the W3C traceparent that a message without one joins.
 	Trace string `json:"trace,omitempty"`
@@ -144,7 +144,7 @@ var Outbox = sqldb.Table[Outgoing]{
 // The states of a parked message.
 const (
 	Held     = "held"     // waits for an instance to take its key
-	Released = "released" // was held, and goes before the instance's other messages
+	Released = "released" // was held, and goes before the instance's newer messages
 	Retrying = "retrying"
 	Late     = "late"
 	Dead     = "dead"

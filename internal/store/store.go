@@ -91,6 +91,14 @@ func (s *Store) Now() Instant {
 	return r.database.Add(time.Since(r.asked))
 }
 
+// Stamp orders events across processes. It is Now, except that it moves under a test's clock too.
+func (s *Store) Stamp() int64 {
+	if s.clock != nil {
+		return time.Now().UnixMicro()
+	}
+	return int64(s.Now())
+}
+
 // ReadClock returns the store's time.
 func (s *Store) ReadClock(tx *sqldb.Tx) (Instant, error) {
 	if s.clock != nil {

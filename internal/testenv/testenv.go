@@ -33,7 +33,8 @@ func Main(m *testing.M) {
 	sharedPostgres.stop()
 	sharedRabbit.stop()
 	if code == 0 {
-		if err := goleak.Find(); err != nil {
+		// GORM never stops the cache that PrepareStmt makes.
+		if err := goleak.Find(goleak.IgnoreTopFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1")); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			code = 1
 		}
@@ -122,6 +123,15 @@ func StartRabbit(t testing.TB, settings ...string) *servers.Rabbit {
 	requireStarted(t, err)
 	t.Cleanup(server.Stop)
 	return server
+}
+
+// StartPgBouncer returns the URL of a database through a pooler in transaction mode.
+func StartPgBouncer(t testing.TB, databaseURL string) string {
+	t.Helper()
+	pooler, err := servers.StartPgBouncer(databaseURL)
+	requireStarted(t, err)
+	t.Cleanup(pooler.Stop)
+	return pooler.URL
 }
 
 func requireStarted(t testing.TB, err error) {

@@ -54,7 +54,7 @@ func StartPostgres(settings ...string) (*Postgres, error) {
 
 func (p *Postgres) create(bin string) error {
 	if os.Geteuid() == 0 {
-		if err := p.dropRoot(); err != nil {
+		if err := p.box.dropRoot(); err != nil {
 			return fmt.Errorf("PostgreSQL refuses to run as root: %w", err)
 		}
 	}
@@ -65,7 +65,7 @@ func (p *Postgres) create(bin string) error {
 	return p.Start()
 }
 
-func (p *Postgres) dropRoot() error {
+func (s *sandbox) dropRoot() error {
 	account, err := user.Lookup("nobody")
 	if err != nil {
 		return err
@@ -74,8 +74,8 @@ func (p *Postgres) dropRoot() error {
 	if _, err := fmt.Sscan(account.Uid+" "+account.Gid, &id.Uid, &id.Gid); err != nil {
 		return err
 	}
-	p.box.user = &id
-	return os.Chown(p.box.dir, int(id.Uid), int(id.Gid))
+	s.user = &id
+	return os.Chown(s.dir, int(id.Uid), int(id.Gid))
 }
 
 // DatabaseURL is the URL of a database on this server.

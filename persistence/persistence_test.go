@@ -1,0 +1,123 @@
+package persistence_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	driver "gorm.io/driver/sqlite"
+	"gorm.io/gorm"
+
+	"github.com/sagabus/sagabus/internal/rig"
+	"github.com/sagabus/sagabus/internal/storetest"
+	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/persistence"
+	"github.com/sagabus/sagabus/persistence/postgres"
+	"github.com/sagabus/sagabus/persistence/sqlite"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// apart is a configuration with nothing left at its default that the database allows.
+func apart(db *gorm.DB) persistence.Config {
+	return persistence.Config{Prefix: "Bus_", Schema: map[string]string{"postgres": "Messaging"}[db.Name()]}
+}
+
+func TestProcessesCanStartTogether(t *testing.T) {
+	testenv.EachDatabase(t, func(t *testing.T, address string) {
+		var starting sync.WaitGroup
+		for range 8 {
+			db := storetest.OpenDB(t, address)
+			starting.Go(func() {
+				if _, err := persistence.New(t.Context(), db, apart(db)); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		starting.Wait()
+	})
+}
+
+func TestTheMigrationCanBeRunApartOrFromItsSQL(t *testing.T) {
+	for name, migrate := range map[string]func(t *testing.T, db *gorm.DB) error{
+		"apart": func(t *testing.T, db *gorm.DB) error { return persistence.Migrate(t.Context(), db, apart(db)) },
+		"printed": func(t *testing.T, db *gorm.DB) error {
+			script, err := persistence.MigrationSQL(persistence.Dialect(db.Name()), apart(db), 0)
+			rig.Must(t, err)
+			return db.Exec(script).Error
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testenv.EachDatabase(t, func(t *testing.T, address string) {
+				db := storetest.OpenDB(t, address)
+				config := apart(db)
+				config.SkipMigration = true
+				_, err := persistence.New(t.Context(), db, config)
+				rig.Fails(t, err, "schema version 0", "sagactl migrate")
+				rig.Must(t, migrate(t, db))
+				_, err = persistence.New(t.Context(), db, config)
+				rig.Must(t, err)
+				rig.Equal(t, "tables under the default names", db.Migrator().HasTable("sagabus_schema"), false)
+			})
+		})
+	}
+}
+
+func TestANewerSchemaIsUsedOnlyIfItSaysSo(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		w.Exec("UPDATE {schema} SET version = 99")
+		_, err := persistence.New(t.Context(), w.Store.DB(), persistence.Config{})
+		rig.Must(t, err)
+		rig.Equal(t, "the version is left alone", w.Count("{schema} WHERE version = 99"), 1)
+		w.Exec("UPDATE {schema} SET oldest = 98")
+		_, err = persistence.New(t.Context(), w.Store.DB(), persistence.Config{})
+		rig.Fails(t, err, "version 99", "upgrade sagabus")
+	})
+}
+
+func TestBadSettingsAreRefused(t *testing.T) {
+	db := storetest.OpenDB(t, testenv.SQLitePath(t))
+	for want, config := range map[string]persistence.Config{
+		"Config.Prefix":   {Prefix: `x"; DROP TABLE y; --`},
+		"up to 40":        {Prefix: strings.Repeat("x", 41)},
+		"has no schemas;": {Schema: "s"},
+	} {
+		_, err := persistence.New(t.Context(), db, config)
+		rig.Fails(t, err, want)
+	}
+	_, err := persistence.New(t.Context(), nil, persistence.Config{})
+	rig.Fails(t, err, "is nil")
+
+	inMemory, err := gorm.Open(driver.Open(":memory:"))
+	rig.Must(t, err)
+	_, err = persistence.New(t.Context(), inMemory, persistence.Config{})
+	rig.Fails(t, err, "use a file")
+	pool, _ := inMemory.DB()
+	rig.Must(t, pool.Close())
+}
+
+func TestSQLiteOpensTheVeryFileDurably(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "odd ?#% name.db")
+	s := storetest.Open(t, path, nil)
+	_, err := os.Stat(path)
+	rig.Must(t, err)
+	var settings string
+	rig.Must(t, s.DB().Raw("SELECT journal_mode || synchronous FROM pragma_journal_mode, pragma_synchronous").Scan(&settings).Error)
+	rig.Equal(t, "journal mode and synchronous", settings, "wal2")
+
+	_, err = sqlite.Open(filepath.Join(path, "no", "folder.db"))
+	rig.Fails(t, err, "folder.db")
+}
+
+func TestNoErrorQuotesAPostgresPassword(t *testing.T) {
+	t.Parallel()
+	host, _, _ := strings.Cut(strings.SplitN(testenv.PostgresURL(t), "@", 2)[1], "/")
+	for _, password := range []string{"hunter2", "1/hunter2", "1#hunter2", "1?hunter2", "hunter2%zz", "a@hunter2"} {
+		_, err := postgres.Open("postgres://nobody:" + password + "@" + host + "/missing?sslmode=disable")
+		if rig.Fails(t, err); strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("the error quotes the password: %v", err)
+		}
+	}
+}

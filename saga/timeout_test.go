@@ -1,0 +1,112 @@
+package saga_test
+
+// Promise 7: a timeout belongs to its instance.
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/sagabus/sagabus/handler"
+	"github.com/sagabus/sagabus/internal/rig"
+	"github.com/sagabus/sagabus/internal/store"
+)
+
+func TestATimeoutOutlivesItsProcessAndIsNeverEarly(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		def := script{"open": do(func(s *instance) {
+			s.RequestTimeout(time.Hour, tick{"second"})
+			s.RequestTimeout(-time.Hour, tick{"first"})
+		})}.saga()
+		seed(t, w, def, open{"a", "open"})
+		w.Start(handler.Config{}, def)
+		w.Advance(time.Hour - time.Microsecond)
+		rig.Equal(t, "notes", notes(t, w, "a"), list("open", "first"))
+		w.Advance(time.Microsecond)
+		rig.Equal(t, "notes", notes(t, w, "a"), list("open", "first", "second"))
+	})
+}
+
+func TestANamedTimeoutCanBeMovedAndCancelled(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		def := script{
+			"set":    setTimeout("x", time.Minute, "old"),
+			"move":   setTimeout("x", time.Hour, "moved"),
+			"other":  setTimeout("y", time.Minute, "cancelled"),
+			"cancel": do(func(s *instance) { s.CancelTimeout("y") }),
+		}.saga()
+		w.Start(handler.Config{}, def)
+		w.Deliver(open{"a", "set"}, post{"a", "other"})
+		w.Deliver(post{"a", "move"}, post{"a", "cancel"})
+		found, err := def.In(w.Store, rig.Queue).Find(t.Context(), accountID.Is("a"))
+		rig.Must(t, err)
+		rig.Equal(t, "due", rig.One(t, found.Timeouts).Due, w.Clock.Now().Add(time.Hour))
+		rig.Equal(t, "outbox rows", w.Count("{outbox}"), 1)
+		w.Advance(time.Hour)
+		rig.Equal(t, "notes", notes(t, w, "a"), list("set", "other", "move", "cancel", "moved"))
+	})
+}
+
+// The timeout is in the queue already when the instance drops it.
+func TestATimeoutOnItsWayIsVoidOnceItIsDropped(t *testing.T) {
+	for name, test := range map[string]struct {
+		then []handler.Message
+		want []string
+	}{
+		"cancelled":              {[]handler.Message{post{"a", "cancel"}}, list("set", "cancel")},
+		"moved":                  {[]handler.Message{post{"a", "set"}}, list("set", "set")},
+		"completed":              {[]handler.Message{post{"a", "end"}}, nil},
+		"completed, begun again": {[]handler.Message{post{"a", "end"}, open{"a", "set"}}, list("set")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Each(t, func(t *testing.T, w *rig.World) {
+				gate := rig.NewGate()
+				def := script{
+					"set": setTimeout("x", time.Minute, "fired"), "cancel": do(func(s *instance) { s.CancelTimeout("x") }),
+					"end": complete, "block": pass(gate),
+				}.saga()
+				node := w.Start(handler.Config{Prefetch: 1}, def)
+				w.Deliver(open{"a", "set"})
+				w.Send(open{"b", "block"})
+				gate.Await(t, 1)
+				for _, m := range test.then {
+					w.Send(m)
+				}
+				w.Clock.Advance(time.Minute)
+				rig.Until(t, "the timeout is in the queue", func() bool { return len(w.Wire("tick")) == 1 })
+				gate.Open()
+				w.Settle()
+				rig.Equal(t, "notes", notes(t, w, "a"), test.want)
+				rig.Equal(t, "void and parked", fmt.Sprint(node.Stats().Void, w.Count("{parked}")), "1 0")
+			})
+		})
+	}
+}
+
+func TestCompletionDeletesTimeouts(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		w.Start(handler.Config{}, script{"set": setTimeout("x", time.Minute, "fired"), "end": do(func(s *instance) {
+			s.RequestTimeout(time.Minute, tick{"too"})
+			s.MarkAsComplete()
+		})}.saga())
+		w.Deliver(open{"a", "set"})
+		w.Deliver(post{"a", "end"}, open{"b", "set"}, post{"b", "end"})
+		rig.Equal(t, "rows", w.Count("{outbox}")+w.Count("{instances}"), 0)
+	})
+}
+
+func TestATimeoutNeedsItsTokenAndItsHandler(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		def := script{"set": setTimeout("x", time.Minute, "fired"), "wrong": do(func(s *instance) { s.RequestTimeout(time.Minute, said{}) })}.saga()
+		node := w.Start(handler.Config{}, def)
+		w.Deliver(open{"a", "set"}, post{"a", "wrong"})
+		rig.Contains(t, rig.One(t, w.Parked(store.Dead)).Reason, "said", "saga.OnTimeout")
+
+		found, err := def.In(w.Store, rig.Queue).Find(t.Context(), accountID.Is("a"))
+		rig.Must(t, err)
+		w.Send(tick{"forged"}, handler.WithHeader("sagabus-timeout-of", found.ID))
+		w.Deliver(tick{"plain"})
+		rig.Equal(t, "notes", notes(t, w, "a"), list("set"))
+		rig.Equal(t, "void", node.Stats().Void, 1)
+	})
+}
