@@ -21,6 +21,9 @@ const (
 	SQLite     Dialect = "sqlite"
 )
 
+// ErrNoTables is the error of [New] with Config.SkipMigration, if the database holds no store.
+var ErrNoTables = errors.New("the database has none of the store's tables")
+
 // migrationLock is the PostgreSQL advisory lock under which processes take turns to migrate.
 const migrationLock = 0x73616761627573 // "sagabus"
 
@@ -76,6 +79,9 @@ func migrate(ctx context.Context, db *sqldb.DB, allowed bool) error {
 		return err
 	}
 	outdated := version < len(migrations)
+	if version == 0 && !allowed {
+		return fmt.Errorf("%w, such as %s; run `sagactl migrate` or persistence.Migrate", ErrNoTables, db.Expand("{schema}"))
+	}
 	if outdated && !allowed {
 		return fmt.Errorf("the tables %s are at schema version %d and this release needs %d; run `sagactl migrate` or persistence.Migrate",
 			db.Expand("{schema}"), version, len(migrations))
