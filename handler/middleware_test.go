@@ -2,7 +2,6 @@ package handler_test
 
 import (
 	"context"
-	"encoding/xml"
 	"errors"
 	"strings"
 	"sync/atomic"
@@ -82,17 +81,9 @@ func TestARefusedMessageDoesNotUseUpItsID(t *testing.T) {
 	})
 }
 
-type xmlCodec struct{}
-
-func (xmlCodec) ContentType() string                       { return "application/xml" }
-func (xmlCodec) Marshal(m handler.Message) ([]byte, error) { return xml.Marshal(m) }
-func (xmlCodec) Unmarshal(_ string, body []byte, m handler.Message) error {
-	return xml.Unmarshal(body, m)
-}
-
 func TestTheCodecIsReplaceable(t *testing.T) {
 	rig.Each(t, func(t *testing.T, w *rig.World) {
-		node := w.Start(handler.Config{Codec: xmlCodec{}}, handler.Handle(echo))
+		node := w.Start(handler.Config{Codec: XML{}}, handler.Handle(echo))
 		rig.Must(t, node.SendLocal(t.Context(), ping{"x"}))
 		w.SendRaw(map[string]string{transport.HeaderType: "ping"}, []byte("<hunter2></b>"))
 		w.Settle()
