@@ -80,7 +80,7 @@ func migrate(ctx context.Context, db *sqldb.DB, allowed bool) error {
 	}
 	outdated := version < len(migrations)
 	if version == 0 && !allowed {
-		return fmt.Errorf("%w, such as %s; run `sagactl migrate` or persistence.Migrate", ErrNoTables, db.Expand("{schema}"))
+		return fmt.Errorf("%w, such as %s (schema version 0); run `sagactl migrate` or persistence.Migrate", ErrNoTables, db.Expand("{schema}"))
 	}
 	if outdated && !allowed {
 		return fmt.Errorf("the tables %s are at schema version %d and this release needs %d; run `sagactl migrate` or persistence.Migrate",
