@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -142,12 +143,12 @@ func run(ctx context.Context, args []string, env environment) int {
 		return 0
 	}
 	complaints := &printer{to: env.stderr}
+	misplaced := slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return strings.TrimPrefix(arg, "--store=") == a.address })
+	complaints.block("", "sagactl: "+withoutPasswords(err.Error(), misplaced))
 	if !a.parsed {
-		complaints.block("", "sagactl: "+withoutPasswords(err.Error(), args))
 		complaints.line("Usage: %s\nSee `%s --help`.", cmd.UseLine(), cmd.CommandPath())
 		return exitUsage
 	}
-	complaints.block("", "sagactl: "+withoutPasswords(err.Error(), args))
 	var own exitError
 	switch {
 	case ctx.Err() != nil:

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -21,27 +20,25 @@ import (
 
 var (
 	postgresAddress = regexp.MustCompile(`^(postgres(ql)?://|(host|hostaddr|port|dbname|user|password|service|sslmode)\s*=[^;]*$)`)
-	// mayHoldPassword matches what looks like the address of any database, and so is never shown.
-	mayHoldPassword = regexp.MustCompile(`(?is):.*@|(password|pwd)\s*=`)
-	otherAddress    = regexp.MustCompile(`(?i)://|^(file|sqlite3?):|^[a-z ]+=`)
+	// password finds one in what looks like the address of any database.
+	password     = regexp.MustCompile(`(?is)(?:password|pwd)\s*=(.+)|^[^:]*(?::/[^:]*)?(:[^/].*)@`)
+	secretStart  = regexp.MustCompile(`^[^"\\]{1,6}`)
+	otherAddress = regexp.MustCompile(`(?i)://|^(file|sqlite3?):|^[a-z ]+=`)
 )
 
-// withoutPasswords keeps an error from quoting an address that was typed in the wrong place.
+// withoutPasswords keeps an error from quoting, whole or in part, an address that was typed in the wrong place.
 func withoutPasswords(text string, args []string) string {
-	if slices.ContainsFunc(args, mayHoldPassword.MatchString) {
-		return quotedText.ReplaceAllStringFunc(text, func(quoted string) string {
-			// An error may quote just the start of an argument, or a flag without its dashes.
-			start := strings.Trim(quoted[:min(len(quoted), 16)], `"`)
-			if mayHoldPassword.MatchString(quoted) || strings.Contains(start, "://") {
-				return "(an address, not shown)"
+	for _, arg := range args {
+		if found := password.FindStringSubmatch(arg); found != nil {
+			// Errors cut and escape what they quote, so the secret is known by its start.
+			secret := found[1] + found[2]
+			if start := secretStart.FindString(secret); strings.Contains(text, secret) || start != "" && strings.Contains(text, start) {
+				return "an argument is wrong; as one looks like an address with a password, the details are not shown. The store's address goes in SAGABUS_STORE"
 			}
-			return quoted
-		})
+		}
 	}
 	return text
 }
-
-var quotedText = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\S+`)
 
 func (a *app) setting(flag, variable string) string {
 	return strings.TrimSpace(cmp.Or(flag, a.getenv(variable)))
@@ -62,7 +59,7 @@ func (a *app) dialect() (persistence.Dialect, error) {
 		return "", usagef("name the store with --store or SAGABUS_STORE: a postgres:// URL, or the path of a SQLite file")
 	case postgresAddress.MatchString(address):
 		return persistence.PostgreSQL, nil
-	case missing != nil && (otherAddress.MatchString(address) || mayHoldPassword.MatchString(address)):
+	case missing != nil && (otherAddress.MatchString(address) || password.MatchString(address)):
 		return "", usagef("the store's address is neither a postgres:// URL nor the plain path of a SQLite file")
 	default:
 		return persistence.SQLite, nil
