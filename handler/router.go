@@ -7,6 +7,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sagabus/sagabus/internal/engine"
@@ -19,7 +20,7 @@ import (
 // maxIncomingID is more than we send, as an id from elsewhere need not fit an AMQP property.
 const maxIncomingID = 1 << 10
 
-// With these headers, Rebus asks the receiver to keep a message and pass it on later.
+// With these headers, Rebus asks the receiver to keep a message until later.
 const (
 	headerDeferredUntil  = "rbs2-deferred-until"
 	headerDeferRecipient = "rbs2-defer-recipient"
@@ -122,7 +123,7 @@ func (r *router) route(m *engine.Message, plan *engine.Plan) error {
 		return engine.Permanentf("the message is too large: %w", err)
 	}
 	if until, ok := m.Headers[headerDeferredUntil]; ok && kind == wiring.Ordinary {
-		return r.passOn(m, until, plan)
+		return r.keepUntil(m, until, plan)
 	}
 	if m.Failure != "" {
 		kind = wiring.Failure
@@ -189,17 +190,21 @@ func addressee(saga string) string {
 	return ", for saga " + store.Clean(saga, transport.MaxNameSize)
 }
 
-// passOn plans to put a message that Rebus has deferred in our outbox. It keeps its id.
-func (r *router) passOn(m *engine.Message, until string, plan *engine.Plan) error {
+// keepUntil plans to put a message that Rebus has deferred in our outbox. It comes back under its id.
+func (r *router) keepUntil(m *engine.Message, until string, plan *engine.Plan) error {
 	due, err := time.Parse(time.RFC3339Nano, until)
 	if err != nil {
 		return engine.Permanentf("the header %s is not a time such as 2030-01-31T12:00:00.0000000+00:00", headerDeferredUntil)
 	}
 	later := transport.Outgoing{Message: transport.Message{Headers: maps.Clone(m.Headers), Body: m.Body}}
-	later.Queue = cmp.Or(m.Headers[headerDeferRecipient], r.sender.queue)
+	later.Queue = r.sender.queue
+	if recipient, _, _ := strings.Cut(m.Headers[headerDeferRecipient], "@"); recipient != "" && recipient != later.Queue {
+		// It would arrive under our broker account, whoever had sent it.
+		return engine.Permanentf("the deferred message is for another queue, and this endpoint is no timeout manager; give its sender a timeout store")
+	}
 	delete(later.Headers, headerDeferredUntil)
 	if err := r.sender.check(later); err != nil {
-		return engine.Permanentf("the deferred message cannot be passed on: %w", err)
+		return engine.Permanentf("the deferred message cannot be kept: %w", err)
 	}
 	plan.Identity = "deferred\x00" + until + "\x00" + m.ID()
 	plan.Targets = []engine.Target{{Retry: r.retry, Deadline: r.deadline, Run: func(_ context.Context, a *engine.Attempt, _ *store.Draft) error {

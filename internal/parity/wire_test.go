@@ -1,6 +1,7 @@
 package parity_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -127,12 +128,17 @@ func TestEveryCaptureIsReadAndWrittenAgainWithoutLoss(t *testing.T) {
 	}
 }
 
-func TestAMessageThatRebusDefersIsKeptAndPassedOnAsRebusWould(t *testing.T) {
+func TestAMessageThatRebusDefersIsKeptAsRebusWouldButOnlyForTheOwnQueue(t *testing.T) {
 	f := sagatest.New(t, cases)
 	request := captured(t, "defer-request").message()
+	f.DeliverRaw(sagatest.Queue, request)
+	if reason := sagatest.Dead[handler.Message](f).One().Reason; !strings.Contains(reason, "for another queue") {
+		t.Errorf("a message deferred for another queue is dead because %s", reason)
+	}
+	f.Start(handler.Config{Queue: "payouts"}, handler.Handle(func(context.Context, *handler.Scope, VerifyComplete) error { return nil }))
 	request.Headers["rbs2-deferred-until"] = "2030-01-01T03:00:00.0000001+02:00"
-	f.DeliverRaw(sagatest.Queue, request)
-	f.DeliverRaw(sagatest.Queue, request)
+	f.DeliverRaw("payouts", request)
+	f.DeliverRaw("payouts", request)
 	f.Advance(time.Hour)
 	sagatest.Sent[VerifyComplete](f).None()
 	f.Advance(time.Microsecond)
