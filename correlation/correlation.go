@@ -143,6 +143,34 @@ func As[M, D, Shared any](rule Rule[D, Shared]) Rule[D, M] {
 	return narrowed
 }
 
+// Within makes a rule serve data of type Outer that wraps a D, as a workflow's does its state.
+func Within[Outer any, P wrapper[Outer, D], D, M any](rule Rule[D, M]) Rule[Outer, M] {
+	outer := Rule[Outer, M]{source: rule.source, err: rule.Err()}
+	if rule.index != nil {
+		outer.index = wrappedIndex[Outer, P, D]{rule.index}
+	}
+	outer.value = func(message M, headers map[string]string) Value[Outer] {
+		return wrappedValue[Outer, P](rule.value(message, headers))
+	}
+	return outer
+}
+
+type wrapper[Outer, D any] interface {
+	*Outer
+	Wrapped() *D
+}
+
+// A wrappedIndex equals another of the same key, so that several rules can share it.
+type wrappedIndex[Outer any, P wrapper[Outer, D], D any] struct{ Index[D] }
+
+func (w wrappedIndex[Outer, P, D]) Of(data *Outer) Value[Outer] {
+	return wrappedValue[Outer, P](w.Index.Of(P(data).Wrapped()))
+}
+
+func wrappedValue[Outer any, P wrapper[Outer, D], D any](v Value[D]) Value[Outer] {
+	return Value[Outer]{v.Key, v.Text, v.Err, func(data *Outer) { v.Set(P(data).Wrapped()) }}
+}
+
 // Index returns the key that the rule leads to, or nil if it leads to an instance's id.
 func (r Rule[D, M]) Index() Index[D] { return r.index }
 

@@ -60,7 +60,7 @@ func OnFailure[D any, M handler.Message](handle func(ctx context.Context, s *Ins
 }
 
 // An Ending is what is known of an instance with data D that has ended. Of one that a message names
-// by id, as a reply does, only the id is.
+// by id, as a reply does, only the id is, unless a rule finds the instance's key in the message too.
 type Ending[D any] struct {
 	InstanceID string
 	At         time.Time

@@ -59,11 +59,14 @@ func (p *dispatcher[D]) addRoutes(h *typedHandler[D], t wiring.MessageType) {
 			if !found {
 				return false, err
 			}
-			target.Starts, target.Hold, target.History = finder.starts, p.hold, p.history
+			target.Starts, target.Hold, target.History = finder.starts && !target.Unwanted, p.hold, p.history
 			target.Run = func(ctx context.Context, a *engine.Attempt, draft *store.Draft) error {
 				return p.dispatch(ctx, a, h, payload, draft, setKey)
 			}
-			if late != nil {
+			if late != nil && payload.Headers[wiring.HeaderRepeat] == "" {
+				if target.Key.Name == "" {
+					target.Mark = p.keyIn(t.Name, payload)
+				}
 				target.Late = func(ctx context.Context, a *engine.Attempt, mark store.Key) error {
 					ended := endingOf(mark.Instance, mark.Ended, mark.Outcome, mark.State)
 					return late.run(ctx, p.bus.NewScope(ctx, a, p.name, store.ID{}), payload.Body, ended)
@@ -75,8 +78,23 @@ func (p *dispatcher[D]) addRoutes(h *typedHandler[D], t wiring.MessageType) {
 	}
 }
 
+// keyIn returns the first key that a rule finds in the message, if any does.
+func (p *dispatcher[D]) keyIn(message string, payload wiring.Payload) store.KeyName {
+	for _, h := range p.handlersOf(message, byRule, bySharedRule) {
+		if value := h.value(payload); value.Key != "" && value.Text != "" && value.Err == nil {
+			return store.KeyName{Name: value.Key, Value: value.Text}
+		}
+	}
+	return store.KeyName{}
+}
+
 // find points the target at the message's key or instance, if the handler's route leads to one.
 func (p *dispatcher[D]) find(h *typedHandler[D], payload wiring.Payload, target *engine.Target) (setKey func(*D), found bool, err error) {
+	if by := payload.Headers[wiring.HeaderUnwantedBy]; by != "" {
+		target.Instance, _ = sqldb.ParseID(by)
+		target.Unwanted = true
+		return nil, true, nil
+	}
 	switch h.route {
 	case byReply:
 		target.Instance, found = wiring.Requester(p.bus.Endpoint, p.name, payload.Headers[transport.HeaderInReplyTo])

@@ -113,7 +113,7 @@ func (l *lane) decide(j *job) (calls []call, aside []*store.Parked) {
 			key = l.change.Key(t.keyID)
 		}
 		instance := l.change.Instance(key.Instance)
-		if key.State != store.Live || instance != nil && (instance.Endpoint != l.Endpoint || instance.Saga != t.Saga) {
+		if t.Unwanted || key.State != store.Live || instance != nil && (instance.Endpoint != l.Endpoint || instance.Saga != t.Saga) {
 			instance = nil
 		}
 		switch {
@@ -126,13 +126,23 @@ func (l *lane) decide(j *job) (calls []call, aside []*store.Parked) {
 		case key.State == store.Free:
 			aside = append(aside, l.asideRow(j, t, store.Held, key))
 		case t.Late != nil:
-			mark := key
+			mark := l.markOf(t, key)
 			calls = append(calls, call{Target: t, mark: &mark})
 		default:
 			aside = append(aside, l.asideRow(j, t, store.Late, key))
 		}
 	}
 	return calls, aside
+}
+
+// markOf returns the most that is known of how the instance of a late message has ended.
+func (l *lane) markOf(t *Target, key store.Key) store.Key {
+	if t.Mark.Name != "" {
+		if mark := l.change.Key(t.Mark.ID(l.Endpoint, t.Saga)); mark.Instance == t.Instance {
+			return mark
+		}
+	}
+	return key
 }
 
 func (t *Target) isTimeout(timeout store.Timeout) bool { return timeout.Token == t.Token }
@@ -155,6 +165,8 @@ func (l *lane) asideRow(j *job, t *Target, state string, key store.Key) *store.P
 	case state == store.Held:
 		p.Until, p.Cause = l.Store.Now().Add(t.Hold), "no instance has its key yet"
 		p.Reason = fmt.Sprintf("saga %s has no instance with %s, and this message cannot start one", t.Saga, t.Key)
+	case t.Unwanted:
+		p.Cause, p.Reason = "its instance has no use for it", fmt.Sprintf("instance %s of saga %s has no use for it: it is a repeat, or its time has passed", t.Instance, t.Saga)
 	case t.keyID.IsZero():
 		p.Cause, p.Reason = "its instance has ended", fmt.Sprintf("saga %s has no live instance %s", t.Saga, t.Instance)
 	default:

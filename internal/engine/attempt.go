@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -115,6 +116,9 @@ func TransactionIn(ctx context.Context, s *store.Store) *sqldb.Shared {
 
 // Transport returns that of the attempt's endpoint.
 func (a *Attempt) Transport() transport.Transport { return a.lane.Transport }
+
+// Log returns the logger of the attempt's endpoint.
+func (a *Attempt) Log() *slog.Logger { return a.lane.monitor.log }
 
 // run calls the handlers. After a failure, the lane has no transaction open.
 func (a *Attempt) run(calls []call) error {

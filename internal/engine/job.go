@@ -38,7 +38,7 @@ type job struct {
 
 	// refs are the message id, keys and instances that the job may touch. Jobs that share one take turns.
 	refs     []store.ID
-	hints    []store.Key // keys that its handlers are known to set
+	hints    []store.Key // keys that its handlers are known to set, and its targets' marks
 	loadedIn int         // the scheduler's round
 
 	losses       int
@@ -102,6 +102,8 @@ func (e *Engine) route(j *job) *job {
 	for i := range j.plan.Targets {
 		if t := &j.plan.Targets[i]; t.Key.Name != "" {
 			t.keyID = t.Key.ID(e.Endpoint, t.Saga)
+		} else if t.Mark.Name != "" {
+			j.hints = append(j.hints, store.Key{ID: t.Mark.ID(e.Endpoint, t.Saga), Saga: t.Saga, KeyName: t.Mark})
 		}
 	}
 	j.resolve(&store.Snapshot{})

@@ -46,6 +46,10 @@ type Target struct {
 	Saga     string
 	Key      store.KeyName
 	Instance store.ID
+	// Unwanted makes the message late even if Instance is live.
+	Unwanted bool
+	// Mark, if set, is a key of Instance, whose row tells Late how that has ended.
+	Mark store.KeyName
 	// Token, if set, is a timeout that the instance must still list.
 	Token    store.ID
 	Starts   bool
@@ -58,7 +62,7 @@ type Target struct {
 	// Run calls the handler. The draft is nil for a plain one.
 	Run func(context.Context, *Attempt, *store.Draft) error
 	// Late, if set, takes the message when the instance has ended. The mark has only an Instance if
-	// the message did not come by a key.
+	// the message did not come by a key and Mark does not lead to one.
 	Late func(ctx context.Context, a *Attempt, mark store.Key) error
 
 	keyID store.ID

@@ -22,6 +22,10 @@ const (
 	HeaderSaga = "sagabus-saga"
 	// HeaderTimeoutOf makes a message a timeout of the named instance. Its id is the token.
 	HeaderTimeoutOf = "sagabus-timeout-of"
+	// HeaderUnwantedBy makes a message late, as the named instance has had it and has no use for it.
+	HeaderUnwantedBy = "sagabus-unwanted-by"
+	// HeaderRepeat keeps an unwanted message from the late handler, as its like has taken effect.
+	HeaderRepeat = "sagabus-repeat"
 )
 
 // A Registry gathers what one bus runs. Scope is handler.Scope, which cannot be imported here.
