@@ -100,9 +100,12 @@ const (
 )
 
 // Label returns an instance's status label: one of the words above and the step's address, or once it
-// has ended just "completed", "failed" or "cancelled". The store keeps its first 200 bytes.
+// has ended "completed", "failed at step: reason" or "cancelled at step: reason". The store keeps its
+// first 200 bytes.
 func Label(c *workflow.Checkpoint, pending *Pending) string {
 	switch {
+	case c.Status.Ended() && c.Failure != nil:
+		return string(c.Status) + " at " + c.Failure.Step + ": " + c.Failure.Reason
 	case c.Status.Ended():
 		return string(c.Status)
 	case c.Status == workflow.Stuck:
