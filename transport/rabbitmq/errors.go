@@ -1,0 +1,43 @@
+package rabbitmq
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/sagabus/sagabus/transport"
+)
+
+func refusef(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", transport.ErrRefused, fmt.Errorf(format, args...))
+}
+
+func isRefused(err error) bool { return errors.Is(err, transport.ErrRefused) }
+
+// classify marks the broker's refusals with ErrRefused, and leaves outages as they are.
+func classify(err error) error {
+	switch replyCode(err) {
+	case amqp.AccessRefused, amqp.NotAllowed, amqp.ResourceLocked, amqp.PreconditionFailed, amqp.ContentTooLarge:
+		return refusef("%w", err)
+	}
+	if isMissing(err) {
+		return refusef("%w", err)
+	}
+	return err
+}
+
+// replyCode is the code that the broker sent, or 0. The client makes up codes for network failures.
+func replyCode(err error) int {
+	if reply, ok := errors.AsType[*amqp.Error](err); ok && reply.Server {
+		return reply.Code
+	}
+	return 0
+}
+
+// isMissing tells a queue or exchange that does not exist from a queue whose node is down, which has
+// the same code.
+func isMissing(err error) bool {
+	return replyCode(err) == amqp.NotFound && strings.Contains(err.Error(), "NOT_FOUND - no ")
+}
