@@ -26,20 +26,26 @@ const (
 
 var errClosed = errors.New("the consumer is closed")
 
+type polled struct {
+	deliveries []transport.Delivery
+	err        error
+}
+
 type consumer struct {
 	transport *Transport
 	id        sqldb.ID
 	queue     string
 	window    int
 
-	life     context.Context // ends with Close
-	end      context.CancelFunc
-	renewing sync.WaitGroup
-	wake     chan struct{} // there may be messages, or room for them
-	expected atomic.Bool   // there are likely to be messages, so peeking first would be a waste
+	life       context.Context // ends with Close
+	end        context.CancelCauseFunc
+	background sync.WaitGroup // the renewals, and one poll at a time
+	doubtful   []sqldb.ID     // of a claim that failed and yet may have committed; polls add, and Close reads
+	wake       chan struct{}  // there may be messages, or room for them
+	expected   atomic.Bool    // there are likely to be messages, so peeking first would be a waste
 
-	receiving sync.Mutex // held by Receive and Close; guards doubtful
-	doubtful  []sqldb.ID // of a claim that failed, and yet may have committed
+	receiving sync.Mutex  // held by Receive and Close; guards polling
+	polling   chan polled // the result to come of a poll that has started
 
 	mu      sync.Mutex          // guards all below
 	ids     map[uint64]sqldb.ID // the unacknowledged deliveries, by tag
@@ -68,8 +74,8 @@ func (t *Transport) Consume(ctx context.Context, queue string, window int) (tran
 		transport: t, id: sqldb.NewID(), queue: queue, window: window,
 		wake: make(chan struct{}, 1), ids: map[uint64]sqldb.ID{}, held: map[sqldb.ID]bool{},
 	}
-	c.life, c.end = context.WithCancel(context.Background())
-	c.renewing.Go(c.keepLeases)
+	c.life, c.end = context.WithCancelCause(context.Background())
+	c.background.Go(c.keepLeases)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.consumers[c] = true
@@ -79,19 +85,12 @@ func (t *Transport) Consume(ctx context.Context, queue string, window int) (tran
 func (c *consumer) Receive(ctx context.Context) ([]transport.Delivery, error) {
 	c.receiving.Lock()
 	defer c.receiving.Unlock()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(c.life, cancel)()
 
 	for pause := firstPoll; ctx.Err() == nil && c.life.Err() == nil; pause = min(2*pause, slowestPoll) {
 		var pollAgain <-chan time.Time // never, while the window is full
-		if room := c.room(); room > 0 {
-			deliveries, err := c.poll(ctx, room)
-			if len(deliveries) > 0 {
-				return deliveries, nil
-			}
-			if err != nil && !hasEnded(ctx) {
-				return nil, describe(err, "receive from", c.queue)
+		if c.polling != nil || c.room() > 0 {
+			if deliveries, err := c.awaitPoll(ctx); len(deliveries) > 0 || err != nil {
+				return deliveries, err
 			}
 			pollAgain = time.After(pause)
 		}
@@ -100,26 +99,34 @@ func (c *consumer) Receive(ctx context.Context) ([]transport.Delivery, error) {
 		case <-c.wake:
 			pause = firstPoll
 		case <-ctx.Done():
+		case <-c.life.Done():
 		}
 	}
-	if c.life.Err() != nil {
-		return nil, errClosed
-	}
-	return nil, ctx.Err()
+	return nil, cmp.Or(context.Cause(c.life), ctx.Err())
 }
 
-// hasEnded looks at the deadline too, as a socket can notice it before the context does.
-func hasEnded(ctx context.Context) bool {
-	deadline, bounded := ctx.Deadline()
-	return ctx.Err() != nil || bounded && !time.Now().Before(deadline)
+// awaitPoll lets a poll outlast the context, and leaves its result to the next call. An interrupted
+// claim could still commit, or keep rows locked, and newer messages would overtake those.
+func (c *consumer) awaitPoll(ctx context.Context) ([]transport.Delivery, error) {
+	if c.polling == nil {
+		polling := make(chan polled, 1)
+		c.polling = polling
+		c.background.Go(func() {
+			deliveries, err := c.poll(c.life, c.room())
+			polling <- polled{deliveries, describe(err, "receive from", c.queue)}
+		})
+	}
+	select {
+	case result := <-c.polling:
+		c.polling = nil
+		return result.deliveries, result.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 // poll delivers up to limit messages, if there are any now.
 func (c *consumer) poll(ctx context.Context, limit int) ([]transport.Delivery, error) {
-	if err := c.giveBack(ctx, c.doubtful); err != nil {
-		return nil, err
-	}
-	c.doubtful = nil
 	if !c.expected.Swap(false) {
 		if found, err := c.peek(ctx); err != nil || !found {
 			return nil, err
@@ -191,10 +198,10 @@ func (c *consumer) lookUp(tags []uint64) ([]sqldb.ID, error) {
 
 // Close gives back what is unacknowledged. If that fails, it comes back when the leases end.
 func (c *consumer) Close() error {
-	c.end()
-	c.renewing.Wait()
+	c.end(errClosed)
 	c.receiving.Lock()
 	defer c.receiving.Unlock()
+	c.background.Wait()
 
 	c.transport.mu.Lock()
 	delete(c.transport.consumers, c)
