@@ -45,7 +45,7 @@ CREATE TABLE {instances} (
 	status @name NOT NULL,
 	created bigint NOT NULL,
 	updated bigint NOT NULL,
-	meta text NOT NULL,
+	meta @blob,
 	data text NOT NULL
 ) @updated;
 CREATE INDEX {.instances_saga} ON {instances} (endpoint, saga, status, created, id);
@@ -82,11 +82,13 @@ CREATE TABLE {outbox} (
 	topic @name NOT NULL,
 	refusals bigint NOT NULL,
 	refusal text NOT NULL,
+	refused_sender @blob,
 	headers @blob,
 	body @blob
 ) @queue;
 CREATE INDEX {.outbox_due} ON {outbox} (endpoint, due, id);
 CREATE INDEX {.outbox_refused} ON {outbox} (created, id, endpoint) WHERE refusals > 0;
+CREATE INDEX {.outbox_sender} ON {outbox} (refused_sender) WHERE refused_sender IS NOT NULL;
 
 CREATE TABLE {parked} (
 	id @blob PRIMARY KEY,
@@ -122,7 +124,7 @@ CREATE INDEX {.parked_key} ON {parked} (key_id, state, arrival) WHERE key_id IS 
 CREATE INDEX {.parked_expires} ON {parked} (expires) WHERE expires > 0;
 CREATE INDEX {.parked_cause} ON {parked} (state, endpoint, saga, type, cause, parked, id);
 CREATE INDEX {.parked_instance} ON {parked} (instance) WHERE instance IS NOT NULL;
-CREATE INDEX {.parked_keyless} ON {parked} (parked) WHERE state = 'dead' AND key_id IS NULL;
+CREATE INDEX {.parked_keyless} ON {parked} (state, parked) WHERE state = 'dead' AND key_id IS NULL;
 CREATE INDEX {.parked_message} ON {parked} (message_id);
 
 CREATE TABLE {strikes} (

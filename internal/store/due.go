@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/sagabus/sagabus/internal/sqldb"
+	"github.com/sagabus/sagabus/transport"
 )
 
 // One claim takes at most this many rows, and stops at this many bytes.
@@ -14,18 +17,20 @@ const (
 	claimBytes = 8 << 20
 )
 
-// An Agenda is the store's time and when an endpoint next has work. Zero is never.
+// An Agenda is the store's time and when an endpoint next has work. Zero is not soon.
 type Agenda struct{ Now, Outbox, Parked Instant }
 
-// Agenda only reads, so that an idle endpoint costs next to nothing.
-func (s *Store) Agenda(ctx context.Context, endpoint string) (a Agenda, err error) {
+// Agenda looks as far ahead as within, and no further, as the index has a deleted entry for each
+// message of the last lease. It only reads, so that an idle endpoint costs next to nothing.
+func (s *Store) Agenda(ctx context.Context, endpoint string, within time.Duration) (a Agenda, err error) {
 	err = s.db.Read(ctx, func(tx *sqldb.Tx) error {
 		if a.Now, err = s.ReadClock(tx); err != nil {
 			return err
 		}
+		horizon := int64(a.Now.Add(within))
 		return tx.Each([]any{&a.Outbox, &a.Parked}, nil, `SELECT
-			coalesce((SELECT min(due) FROM {outbox} WHERE endpoint = ?), 0),
-			coalesce((SELECT min(due) FROM {parked} WHERE endpoint = ? AND due > 0), 0)`, endpoint, endpoint)
+			coalesce((SELECT min(due) FROM {outbox} WHERE endpoint = ? AND due <= ?), 0),
+			coalesce((SELECT min(due) FROM {parked} WHERE endpoint = ? AND due > 0 AND due <= ?), 0)`, endpoint, horizon, endpoint, horizon)
 	})
 	return a, err
 }
@@ -78,9 +83,32 @@ func (s *Store) ClearOutbox(ctx context.Context, ids []ID) error {
 }
 
 // RefuseOutbox records why the transport refused messages, and when to try them again.
+// Only now does a row get the instance that sent it, so that other sends pay nothing for that index.
 func (s *Store) RefuseOutbox(ctx context.Context, ids []ID, reason string, due Instant) error {
-	return s.exec(ctx, "UPDATE {outbox} SET due = ?, refusals = refusals + 1, refusal = ? WHERE id {in}",
-		int64(due), Clean(reason, maxLabel), ids)
+	return s.db.Write(ctx, func(tx *sqldb.Tx) error {
+		var id ID
+		var headers Headers
+		var rows, senders []ID
+		err := tx.Each([]any{&id, &headers}, func() {
+			if sender := SenderOf(headers[transport.HeaderID]); !sender.IsZero() {
+				rows, senders = append(rows, id), append(senders, sender)
+			}
+		}, `UPDATE {outbox} SET due = ?, refusals = refusals + 1, refusal = ? WHERE id {in}
+			RETURNING id, CASE WHEN refused_sender IS NULL THEN headers END`, int64(due), Clean(reason, maxLabel), ids)
+		if err != nil || len(rows) == 0 {
+			return err
+		}
+		return sqldb.SetEach(tx, "{outbox}", "refused_sender", rows, senders)
+	})
+}
+
+// SenderOf returns the instance that sent a message, or zero if none did. See wiring.IDPrefix.
+func SenderOf(messageID string) ID {
+	instance, _, found := strings.Cut(messageID, ":")
+	if id, err := sqldb.ParseID(instance); found && err == nil {
+		return id
+	}
+	return ID{}
 }
 
 // ReturnOutbox ends the lease on messages that have not been sent.
