@@ -155,7 +155,7 @@ func TestEveryListingWorksOnAFilledStore(t *testing.T) {
 			sh.ok(args...)
 		}
 		sh.ok("status").has("payouts 840", "orders 2 stuck workflows")
-		sh.ok("why", "13").has("Step charge waits for shipping.done", "[x] reserve (await) [>] charge (await) [ ] pack")
+		sh.ok("why", "12").has("Step charge waits for shipping.done", "[x] reserve (await) [>] charge (await) [ ] pack")
 		for flag, want := range map[string]int{"--step=charge": 30, "--stuck": 2, "--saga=checkout": 240, "--older-than=29d 12h 30m": 20, "--status=": 0} {
 			if got := asJSON[admin.Page[admin.Instance]](sh, "instances", "--limit=1000", flag).Items; len(got) != want {
 				t.Errorf("%s lists %d, want %d", flag, len(got), want)

@@ -80,16 +80,13 @@ func (a *app) fromStore(values func(context.Context, *admin.Client) ([]string, e
 
 // names returns the store's endpoints and sagas, by the flag that takes them.
 func names(ctx context.Context, ops *admin.Client) (map[string][]string, error) {
-	status, err := ops.Status(ctx)
+	endpoints, err := ops.Names(ctx)
 	if err != nil {
 		return nil, err
 	}
 	all := map[string][]string{}
-	for _, e := range status.Endpoints {
-		all["endpoint"] = append(all["endpoint"], e.Name)
-		for _, s := range e.Sagas {
-			all["saga"] = append(all["saga"], s.Name)
-		}
+	for endpoint, sagas := range endpoints {
+		all["endpoint"], all["saga"] = append(all["endpoint"], endpoint), append(all["saga"], sagas...)
 	}
 	return all, nil
 }

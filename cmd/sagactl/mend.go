@@ -162,7 +162,7 @@ func (a *app) showOutcome(m *mending, o admin.Outcome, failure error) error {
 	case failure != nil:
 		return fmt.Errorf("stopped after %d of %d: %w", o.Done, o.Selected, failure)
 	case o.Skipped > 0:
-		return exitf(exitNotDone, "skipped %s that changed meanwhile or that a process has in hand", counted(o.Skipped, "message"))
+		return exitf(exitNotDone, "skipped %s: changed meanwhile, being handled, or pending timeouts, which cannot be discarded", counted(o.Skipped, "message"))
 	}
 	return err
 }

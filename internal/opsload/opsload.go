@@ -61,6 +61,9 @@ func Fill(ctx context.Context, into *persistence.Store, size Size) error {
 		if err := s.DB().Write(ctx, f.write); err != nil {
 			return err
 		}
+		if err := s.RefuseOutbox(ctx, f.refused, "there is no queue ledger", f.now.Add(time.Hour)); err != nil {
+			return err
+		}
 	}
 	if s.DB().Postgres {
 		return s.DB().Direct(ctx).Script("VACUUM ANALYZE")
@@ -104,6 +107,7 @@ type rows struct {
 	parked    []*store.Parked
 	outbox    []*store.Outgoing
 	history   []*store.Entry
+	refused   []store.ID
 }
 
 func (f *filler) write(tx *sqldb.Tx) error {
@@ -128,7 +132,7 @@ func (f *filler) instance(n int) {
 		Status: []string{"awaiting approval", "awaiting amounts", "paying"}[n%3], Meta: store.Meta{Keys: []store.KeyName{key}},
 		Data: fmt.Sprintf(`{"Case":"%d","Customer":"customer-%d","Amount":%d,"Currency":"EUR","Approved":true}`, n, n%9973, n%5000),
 	}
-	switch n % 10 {
+	switch (n + n/10) % 10 { // shifted, so that each saga gets its share of timeouts and dead letters
 	case 1, 2:
 		i.Endpoint, i.Saga = "orders", "checkout"
 	case 3:
@@ -145,8 +149,8 @@ func (f *filler) instance(n int) {
 		i.Timeouts = []store.Timeout{{Token: timeout.ID, Name: "deadline", Type: timeout.Type(), Due: timeout.Due}}
 	}
 	if n%100 == 0 {
-		refused := f.send(i, "ledger.post", f.now.Add(time.Hour))
-		refused.Queue, refused.Refusals, refused.Refusal = "ledger", 12, "refused: there is no queue ledger"
+		refused := f.send(i, "ledger.post", f.now)
+		refused.Queue, f.refused = "ledger", append(f.refused, refused.ID)
 		f.history = append(f.history, &store.Entry{
 			ID: sqldb.NewID(), Instance: i.ID, Endpoint: i.Endpoint, Saga: i.Saga, Revision: 1, At: created, Expires: f.now.Add(24 * time.Hour),
 			MessageID: sqldb.NewID().String(), Type: "case.opened", Body: []byte(i.Data), Version: 1, Status: i.Status, Data: i.Data,

@@ -32,7 +32,7 @@ type (
 	Pay struct{ Case string }
 	// Paid closes the case.
 	Paid struct{ Case string }
-	// Overdue is the deadline, which finishes the case.
+	// Overdue is the deadline, which finishes the case, but fails while the bank is down.
 	Overdue struct{}
 )
 
@@ -60,7 +60,7 @@ type Case struct {
 	Notes int
 }
 
-func payout() *saga.Definition[Case] {
+func payout(bankIsDown *atomic.Bool) *saga.Definition[Case] {
 	type instance = *saga.Instance[Case]
 	key := correlation.NewKey("case", func(c *Case) *string { return &c.ID })
 	return saga.Define("payout",
@@ -87,6 +87,9 @@ func payout() *saga.Definition[Case] {
 			return nil
 		}),
 		saga.OnTimeout(func(_ context.Context, s instance, _ Overdue) error {
+			if bankIsDown.Load() {
+				return ErrBankIsDown
+			}
 			s.SetStatus("expired")
 			s.MarkAsComplete()
 			return nil
@@ -130,7 +133,7 @@ func Start(t testing.TB, store *persistence.Store, more ...handler.Handler) *Sys
 		<-bus.Ready()
 		return bus
 	}
-	s.Payouts, s.Bank = run("payouts", append(more, payout())...), run("bank", handler.Handle(s.pay))
+	s.Payouts, s.Bank = run("payouts", append(more, payout(&s.BankIsDown))...), run("bank", handler.Handle(s.pay))
 	Until(t, "the endpoints have described themselves", func() bool {
 		var n int
 		Check(t, store.DB().Raw("SELECT count(*) FROM sagabus_endpoints WHERE name IN ('payouts', 'bank')").Scan(&n).Error)

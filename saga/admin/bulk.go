@@ -74,7 +74,8 @@ type Bulk struct {
 type Outcome struct {
 	Selected int `json:"selected"`
 	Done     int `json:"done"`
-	// Skipped messages had changed or gone since they were selected, or were being handled.
+	// Skipped messages had changed or gone since they were selected, were being handled, or were
+	// pending timeouts, which are not discarded.
 	Skipped int `json:"skipped"`
 	// LastDue is when the last of a paced retry's messages is due.
 	LastDue time.Time `json:"last_due,omitzero"`
@@ -128,7 +129,10 @@ func (c *Client) each(ctx context.Context, by Actor, kind Kind, s *Selection, b 
 		var rows []*store.Parked
 		// A commit that was cut off would leave the outcome unknown, so ctx counts between chunks only.
 		err := c.act(context.WithoutCancel(ctx), by, kind, func(tx *sqldb.Tx) (made []*record, err error) {
-			if rows, err = c.lockUnchanged(tx, table, chunk); err != nil || len(rows) == 0 {
+			if rows, err = c.lockUnchanged(tx, table, chunk); err == nil && kind == KindDiscard {
+				rows, err = withoutPendingTimeouts(tx, rows)
+			}
+			if err != nil || len(rows) == 0 {
 				return nil, cmp.Or(err, ctx.Err())
 			}
 			made = append(made, &record{id: whole, count: int64(outcome.Done + len(rows)), summary: s.description})

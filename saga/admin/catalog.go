@@ -1,8 +1,10 @@
 package admin
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/sagabus/sagabus/internal/sqldb"
@@ -44,6 +46,45 @@ func (c catalog) saga(endpoint, name string) store.SagaDescription {
 	return store.SagaDescription{}
 }
 
+// Names returns the names of each endpoint's sagas, in order. Unlike [Client.Status] it counts
+// nothing, so it is quick on a store of any size.
+func (c *Client) Names(ctx context.Context) (map[string][]string, error) {
+	return read(ctx, c, func(tx *sqldb.Tx) (map[string][]string, error) {
+		all, err := readCatalog(tx)
+		if err != nil {
+			return nil, err
+		}
+		names := map[string][]string{}
+		for endpoint, d := range all {
+			names[endpoint] = views(d.Sagas, func(s *store.SagaDescription) string { return s.Name })
+		}
+		add := func(endpoint string, sagas ...string) {
+			sagas = slices.DeleteFunc(append(sagas, names[endpoint]...), func(name string) bool { return name == "" })
+			names[endpoint] = slices.Compact(slices.Sorted(slices.Values(sagas)))
+		}
+		senders, err := distinct(tx, "{outbox}", "endpoint", where("true"), unlimited)
+		if err != nil {
+			return nil, err
+		}
+		for _, endpoint := range append(senders, slices.Collect(maps.Keys(all))...) {
+			add(endpoint)
+		}
+		stored, err := liveSagas(tx)
+		for _, state := range states {
+			if err != nil {
+				return nil, err
+			}
+			var parked []sagaName
+			parked, err = sagasIn(tx, "{parked}", where("state = ?", string(state)))
+			stored = append(stored, parked...)
+		}
+		for _, n := range stored {
+			add(n.endpoint, n.saga)
+		}
+		return names, err
+	})
+}
+
 // distinct returns up to limit values of a column, in order. It hops along an index from one value
 // to the next, so its cost does not grow with the rows.
 func distinct(tx *sqldb.Tx, table, column string, c condition, limit int) (values []string, err error) {
@@ -71,13 +112,15 @@ func (n sagaName) instances() condition {
 }
 
 // liveSagas returns, in order, the sagas that have instances, whether or not any build still runs them.
-func liveSagas(tx *sqldb.Tx) (names []sagaName, err error) {
-	endpoints, err := distinct(tx, "{instances}", "endpoint", where("true"), unlimited)
+func liveSagas(tx *sqldb.Tx) ([]sagaName, error) { return sagasIn(tx, "{instances}", where("true")) }
+
+func sagasIn(tx *sqldb.Tx, table string, c condition) (names []sagaName, err error) {
+	endpoints, err := distinct(tx, table, "endpoint", c, unlimited)
 	if err != nil {
 		return nil, err
 	}
 	for _, endpoint := range endpoints {
-		sagas, err := distinct(tx, "{instances}", "saga", where("endpoint = ?", endpoint), unlimited)
+		sagas, err := distinct(tx, table, "saga", c.and("endpoint = ?", endpoint), unlimited)
 		if err != nil {
 			return nil, err
 		}

@@ -175,9 +175,9 @@ func (t *teller) keyNames() (map[sagaName][]string, error) {
 // Mentions are looked for in the first mentionBytes of the latest mentionScan dead letters that have
 // no key, so that a search stays quick. A MessageFilter's Contains reads them all.
 const (
-	mentionScan  = 10_000
+	mentionScan  = 5000
 	mentionBytes = 16 << 10
-	maxMentions  = 10
+	maxMentions  = 5
 )
 
 func mentions(tx *sqldb.Tx, text string) ([]Message, error) {

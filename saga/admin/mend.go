@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -27,10 +28,39 @@ func (c *Client) Retry(ctx context.Context, by Actor, id string) error {
 }
 
 // Discard removes a parked message. Its record keeps the content. Its id still counts as seen.
+// It refuses a timeout that its instance still waits for; retry or cancel that.
 func (c *Client) Discard(ctx context.Context, by Actor, id string) error {
 	return c.mend(ctx, by, KindDiscard, id, func(tx *sqldb.Tx, p *store.Parked) (*record, error) {
-		return recordOf(p).keeping(p.Message), remove(tx, []*store.Parked{p})
+		rows, err := withoutPendingTimeouts(tx, []*store.Parked{p})
+		if err != nil {
+			return nil, err
+		}
+		if len(rows) == 0 {
+			return nil, errorf(ErrConflict, "message %s is a timeout that its instance would wait for in vain; retry it, or cancel the timeout first", p.ID)
+		}
+		return recordOf(p).keeping(p.Message), remove(tx, rows)
 	})
+}
+
+// withoutPendingTimeouts needs no lock, since a timeout that has left its instance never returns.
+func withoutPendingTimeouts(tx *sqldb.Tx, rows []*store.Parked) ([]*store.Parked, error) {
+	var owners []store.ID
+	for _, p := range rows {
+		if owner, err := sqldb.ParseID(p.Headers[wiring.HeaderTimeoutOf]); err == nil {
+			owners = append(owners, owner)
+		}
+	}
+	if len(owners) == 0 {
+		return rows, nil
+	}
+	instances, err := instanceHeads.Select(tx, "WHERE id {in}", owners)
+	pending := map[string]bool{}
+	for _, instance := range instances {
+		for _, t := range instance.Timeouts {
+			pending[t.Token.String()] = true
+		}
+	}
+	return slices.DeleteFunc(rows, func(p *store.Parked) bool { return pending[p.MessageID] }), err
 }
 
 // An Edit is a change to a parked message.
@@ -131,7 +161,7 @@ func recordOf(p *store.Parked) *record {
 	r := &record{endpoint: p.Endpoint, subject: p.ID, keyID: p.KeyID, instance: p.Instance}
 	r.summary = fmt.Sprintf("%s message %s: %s", p.State, p.Type, store.Clean(viewMessage(p).Headline(), 300))
 	if r.instance.IsZero() {
-		r.instance = senderOf(p.MessageID)
+		r.instance = store.SenderOf(p.MessageID)
 	}
 	return r
 }
@@ -141,33 +171,19 @@ func (r *record) keeping(before transport.Message) *record {
 	return r
 }
 
-// senderOf returns the instance that sent a message, if one did. See wiring.IDPrefix.
-func senderOf(messageID string) store.ID {
-	instance, _, found := strings.Cut(messageID, ":")
-	id, err := sqldb.ParseID(instance)
-	if !found || err != nil {
-		return store.ID{}
-	}
-	return id
-}
-
 // requeue makes locked rows due. The new revision voids any run that a process began on the old one.
 func (c *Client) requeue(tx *sqldb.Tx, rows []*store.Parked, due func(i int) store.Instant) error {
-	// The due times travel as a list: ids[i] is due at times[i].
-	ids, times := make([]store.ID, len(rows)), make(map[string]store.Instant, len(rows))
+	ids, times := make([]store.ID, len(rows)), make([]int64, len(rows))
 	for i, p := range rows {
-		ids[i], times[fmt.Sprintf("%X", p.ID[:])] = p.ID, due(i)
+		ids[i], times[i] = p.ID, int64(due(i))
 	}
-	list, err := json.Marshal(times)
+	_, err := tx.Exec(`UPDATE {parked} SET revision = revision + 1, claims = 0, held_until = 0, expires = 0, parked = ?,
+		attempts = CASE state WHEN 'retrying' THEN attempts ELSE 0 END,
+		state = CASE state WHEN 'released' THEN state ELSE 'retrying' END WHERE id {in}`, int64(c.store.Now()), ids)
 	if err != nil {
 		return err
 	}
-	_, err = tx.Exec(`UPDATE {parked} SET revision = revision + 1, claims = 0, held_until = 0, expires = 0, parked = ?,
-		attempts = CASE state WHEN 'retrying' THEN attempts ELSE 0 END,
-		state = CASE state WHEN 'released' THEN state ELSE 'retrying' END,
-		due = `+tx.Pick("(?::text::jsonb ->> upper(encode(id, 'hex')))::bigint", `? ->> ('$."' || hex(id) || '"')`)+` WHERE id {in}`,
-		int64(c.store.Now()), string(list), ids)
-	if err != nil {
+	if err := sqldb.SetEach(tx, "{parked}", "due", ids, times); err != nil {
 		return err
 	}
 	return endHolds(tx, rows)

@@ -24,6 +24,8 @@ const (
 	Dead     State = store.Dead     // waits for an operator
 )
 
+var states = []State{Held, Released, Retrying, Late, Dead}
+
 // A Message is one that an endpoint has received, has not handled, and keeps parked.
 type Message struct {
 	// ID names it to this package, and MessageID is what its sender called it.
@@ -107,7 +109,7 @@ type MessageFilter struct {
 
 func (f MessageFilter) condition(tx *sqldb.Tx) (condition, error) {
 	state := cmp.Or(f.State, Dead)
-	if !slices.Contains([]State{Held, Released, Retrying, Late, Dead}, state) {
+	if !slices.Contains(states, state) {
 		return condition{}, errorf(ErrInvalid, "%q is no state; use dead, retrying, held, released or late", store.Clean(string(state), 60))
 	}
 	c := where("state = ?", string(state)).andText("endpoint = ?", f.Endpoint).andText("saga = ?", f.Saga).andText("type = ?", f.Type)

@@ -42,7 +42,7 @@ var (
 func viewOutgoing(o *store.Outgoing) Outgoing {
 	return Outgoing{
 		ID: o.ID.String(), MessageID: o.Message.ID(), Endpoint: o.Endpoint, Type: o.Type(), Queue: o.Queue, Topic: o.Topic,
-		InstanceID: idText(senderOf(o.Message.ID())), Created: o.Created.Time(), NextTry: dueTime(o.Due), Refusals: o.Refusals, Refusal: o.Refusal,
+		InstanceID: idText(store.SenderOf(o.Message.ID())), Created: o.Created.Time(), NextTry: dueTime(o.Due), Refusals: o.Refusals, Refusal: o.Refusal,
 	}
 }
 
@@ -103,7 +103,7 @@ func (c *Client) mendOutgoing(ctx context.Context, by Actor, kind Kind, id strin
 		case o.Headers[wiring.HeaderTimeoutOf] != "":
 			return nil, errorf(ErrConflict, "message %s is a timeout of instance %s; fire or cancel it there", o.ID, o.Headers[wiring.HeaderTimeoutOf])
 		}
-		r := &record{endpoint: o.Endpoint, subject: o.ID, instance: senderOf(o.Message.ID())}
+		r := &record{endpoint: o.Endpoint, subject: o.ID, instance: store.SenderOf(o.Message.ID())}
 		r.summary = fmt.Sprintf("message %s to %s, refused: %s", o.Type(), cmp.Or(o.Queue, o.Topic), o.Refusal)
 		return r, action(tx, o, r)
 	})

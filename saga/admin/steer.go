@@ -30,12 +30,20 @@ func (c *Client) FireTimeout(ctx context.Context, by Actor, instanceID, timeout 
 }
 
 // CancelTimeout drops one of an instance's timeouts, which then reaches no handler even if it is
-// already on its way. Name it by its id, its name or its type.
+// already on its way. Name it by its id, its name or its type. It refuses those of a workflow, which
+// may have no other way to go on.
 func (c *Client) CancelTimeout(ctx context.Context, by Actor, instanceID, timeout string) error {
 	return c.steer(ctx, by, KindCancelTimeout, instanceID, func(tx *sqldb.Tx, d *store.Draft, r *record) error {
 		at, err := findTimeout(d, timeout, r)
 		if err != nil {
 			return err
+		}
+		all, err := readCatalog(tx)
+		if err != nil {
+			return err
+		}
+		if all.workflowOf(&d.Instance) != nil {
+			return errorf(ErrConflict, "instance %s is a workflow, which needs its timers to go on; fire the timeout, or cancel the workflow", d.ID)
 		}
 		d.Timeouts = slices.Delete(d.Timeouts, at, at+1)
 		rows, err := store.Outbox.Select(tx, "WHERE id = ?", r.subject)

@@ -126,3 +126,21 @@ func TestStatusCountsAndAges(t *testing.T) {
 		f.story("2", "check that payouts is running")
 	})
 }
+
+func TestATimeoutThatItsInstanceWaitsForIsNotDiscarded(t *testing.T) {
+	each(t, func(f *fixture) {
+		f.BankIsDown.Store(true)
+		f.Send(opstest.Opened{Case: "1"})
+		id := f.story("1", "live").InstanceID
+		f.clock.Advance(24 * time.Hour)
+		dead := f.story("1", "case.overdue is a dead letter").Messages[0].ID
+		f.fails(f.ops.Discard(f.Context(), ada, dead), admin.ErrConflict, "cancel the timeout first")
+		if got := must(f.ops.DiscardAll(f.Context(), ada, must(f.ops.Select(f.Context(), admin.MessageFilter{})), admin.Bulk{})); got != (admin.Outcome{Selected: 1, Skipped: 1}) {
+			f.Fatalf("got %+v", got)
+		}
+		opstest.Until(f, "the timeout has left the outbox", func() bool { return f.count("outbox") == 0 })
+		f.fails(f.ops.FireTimeout(f.Context(), ada, id, "deadline"), admin.ErrConflict, "fired already")
+		f.ok(f.ops.CancelTimeout(f.Context(), ada, id, "deadline"))
+		f.ok(f.ops.Discard(f.Context(), ada, dead))
+	})
+}

@@ -130,11 +130,7 @@ func (t *teller) gather(s *Story, instance store.ID, keys []store.ID) (err error
 	if s.History, err = history(t.tx, instance, Paging{}); err != nil {
 		return err
 	}
-	var ours []condition
-	if !instance.IsZero() {
-		ours = append(ours, isRefused.and(contains(t.tx, "headers"), []byte(instance.String())))
-	}
-	refused, err := list(t.tx, outgoingHeads, viewOutgoing, oldestOutgoing, Paging{}, ours...)
+	refused, err := list(t.tx, outgoingHeads, viewOutgoing, oldestOutgoing, Paging{}, where("refused_sender = ?", instance))
 	s.Refused = refused.Items
 	return err
 }
