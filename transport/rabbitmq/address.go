@@ -8,11 +8,15 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/sagabus/sagabus/internal/sendable"
 	"github.com/sagabus/sagabus/transport"
 )
 
 // amqpDefaultExchange routes to every queue by its name, and takes no bindings.
 const amqpDefaultExchange = ""
+
+// directReplyTo is the broker's pseudo-queue for replies, and the prefix of each requester's address.
+const directReplyTo = "amq.rabbitmq.reply-to"
 
 // An address is a queue or a topic, and the exchange that leads to it.
 type address struct {
@@ -32,7 +36,7 @@ func splitAddress(text, defaultExchange string) (name, exchange string) {
 func (c *Config) queueAddress(text string) (address, error) {
 	name, exchange := splitAddress(text, c.DirectExchange)
 	if name == "" {
-		return address{}, refusef("the queue's name is empty")
+		return address{}, sendable.Refuse("the queue's name is empty")
 	}
 	// Names that the broker makes up belong to a foreign requester's reply queue.
 	if name == text && strings.HasPrefix(name, "amq.") {
@@ -46,7 +50,7 @@ func (c *Config) queueAddress(text string) (address, error) {
 func (c *Config) topicAddress(text string) (address, error) {
 	name, exchange := splitAddress(text, c.TopicExchange)
 	if text == "" || exchange == "" {
-		return address{}, refusef("the topic %.80q is incomplete: write a name, or key@exchange", text)
+		return address{}, sendable.Refuse("the topic %.80q is incomplete: write a name, or key@exchange", text)
 	}
 	a := address{name: name, exchange: exchange}
 	return a, a.check("topic")
@@ -57,17 +61,21 @@ func (c *Config) subscription(topic string) (address, error) {
 	a, err := c.topicAddress(topic)
 	words := strings.Split(a.name, ".")
 	if err == nil && a.name == topic && (slices.Contains(words, "*") || slices.Contains(words, "#")) {
-		return a, refusef("the topic %q has a wildcard: if it is meant as a pattern, write %q", topic, topic+"@"+a.exchange)
+		return a, sendable.Refuse("the topic %q has a wildcard: if it is meant as a pattern, write %q", topic, topic+"@"+a.exchange)
 	}
 	return a, err
 }
 
+// mandatory reports whether a message that reaches no queue must come back. A topic with no subscriber
+// is no fault, and RabbitMQ 3.10 returns a direct reply even when it has delivered it.
+func (a address) mandatory() bool { return a.isQueue && !strings.HasPrefix(a.name, directReplyTo) }
+
 func (a address) check(kind string) error {
 	if err := checkName(a.name); err != nil {
-		return refusef("the %s %.80q %w", kind, a.name, err)
+		return sendable.Refuse("the %s %.80q %w", kind, a.name, err)
 	}
 	if err := checkName(a.exchange); err != nil {
-		return refusef("the exchange %.80q %w", a.exchange, err)
+		return sendable.Refuse("the exchange %.80q %w", a.exchange, err)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/sagabus/sagabus/internal/sendable"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -37,8 +38,8 @@ func (t *Transport) consume(ctx context.Context, queue string, window int) (*con
 	if err != nil {
 		return nil, err
 	}
-	if window < 1 {
-		return nil, refusef("the window is %d, and must be at least 1", window)
+	if err := sendable.CheckWindow(window); err != nil {
+		return nil, err
 	}
 	conn, err := t.cluster.dial(ctx, "consume "+source.name)
 	if err != nil {

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/sagabus/sagabus/internal/sendable"
 )
 
 const defaultDialTimeout = 10 * time.Second
@@ -132,7 +134,7 @@ func (c *cluster) dialNode(ctx context.Context, n *node, purpose string) (*conne
 	case errors.Is(err, amqp.ErrCredentials), errors.Is(err, amqp.ErrVhost):
 		err = errors.New("the connection was lost while logging in") // the client only guesses at a cause
 	case isRefused(classify(err)), errors.Is(err, amqp.ErrSASL), errors.As(err, new(*tls.CertificateVerificationError)):
-		err = refusef("%s", err.Error()) // without its code, which would pass for the answer to a request
+		err = sendable.Refuse("%s", err.Error()) // without its code, which would pass for the answer to a request
 	}
 	_ = socket.Close()
 	return nil, err

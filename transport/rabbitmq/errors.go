@@ -2,17 +2,13 @@ package rabbitmq
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/sagabus/sagabus/internal/sendable"
 	"github.com/sagabus/sagabus/transport"
 )
-
-func refusef(format string, args ...any) error {
-	return fmt.Errorf("%w: %w", transport.ErrRefused, fmt.Errorf(format, args...))
-}
 
 func isRefused(err error) bool { return errors.Is(err, transport.ErrRefused) }
 
@@ -20,10 +16,10 @@ func isRefused(err error) bool { return errors.Is(err, transport.ErrRefused) }
 func classify(err error) error {
 	switch replyCode(err) {
 	case amqp.AccessRefused, amqp.NotAllowed, amqp.ResourceLocked, amqp.PreconditionFailed, amqp.ContentTooLarge:
-		return refusef("%w", err)
+		return sendable.Refuse("%w", err)
 	}
 	if isMissing(err) {
-		return refusef("%w", err)
+		return sendable.Refuse("%w", err)
 	}
 	return err
 }

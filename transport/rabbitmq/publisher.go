@@ -7,6 +7,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/sagabus/sagabus/internal/sendable"
 )
 
 const (
@@ -45,7 +47,8 @@ func newPublisher(config Config, link *link) *publisher {
 func (p *publisher) publish(ctx context.Context, batch []*envelope) (outage error) {
 	c, err := p.acquire(ctx)
 	if err != nil {
-		return fail(batch, err)
+		fail(batch, err)
+		return err
 	}
 	confirms, writeErr := c.write(batch, p.stampUser)
 	waitErr := c.wait(ctx, confirms)
@@ -192,15 +195,14 @@ func (c *publishChannel) write(batch []*envelope, stampUser bool) ([]*amqp.Defer
 		defer clear(c.table)
 		for i, e := range batch {
 			if frameSize > 0 && e.headerFrameSize() > frameSize {
-				e.result = refusef("the headers do not fit in the broker's frame_max of %d bytes", frameSize)
+				e.result = sendable.Refuse("the headers do not fit in the broker's frame_max of %d bytes", frameSize)
 				continue
 			}
 			publishing := e.publishing(c.table)
 			if stampUser {
 				publishing.UserId = c.conn.user
 			}
-			mandatory := e.to.isQueue // a topic with no subscriber is no fault
-			if confirms[i], err = c.channel.PublishWithDeferredConfirm(e.exchange, e.to.name, mandatory, false, publishing); err != nil {
+			if confirms[i], err = c.channel.PublishWithDeferredConfirm(e.exchange, e.to.name, e.to.mandatory(), false, publishing); err != nil {
 				return err
 			}
 		}
@@ -249,8 +251,8 @@ func (c *publishChannel) settle(batch []*envelope, confirms []*amqp.DeferredConf
 		returned[identity{r.Exchange, r.RoutingKey, r.MessageId}] = true
 	}
 	for _, e := range batch {
-		if len(returned) > 0 && e.to.isQueue && returned[identity{e.exchange, e.to.name, property(e.ID())}] {
-			e.result = rejection{refusef("no such queue is bound to the exchange %q: declare the queue first", e.exchange)}
+		if len(returned) > 0 && e.to.mandatory() && returned[identity{e.exchange, e.to.name, property(e.ID())}] {
+			e.result = rejection{sendable.Refuse("no such queue is bound to the exchange %q: declare the queue first", e.exchange)}
 		}
 	}
 	return outage

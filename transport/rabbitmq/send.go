@@ -87,7 +87,8 @@ func (t *Transport) attempt(ctx context.Context, batch []*envelope) (outage erro
 		case isRefused(e.result):
 			refusals[e.to] = e.result
 		default:
-			return fail(batch, e.result)
+			fail(batch, e.result)
+			return e.result
 		}
 	}
 	if len(routed) == 0 {
@@ -96,9 +97,8 @@ func (t *Transport) attempt(ctx context.Context, batch []*envelope) (outage erro
 	return t.publisher.publish(ctx, routed)
 }
 
-func fail(envelopes []*envelope, err error) error {
+func fail(envelopes []*envelope, err error) {
 	for _, e := range envelopes {
 		e.result = err
 	}
-	return err
 }

@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/sagabus/sagabus/internal/sendable"
 )
 
 // maxRoutes bounds the memory spent on reply addresses, of which there may be no end.
@@ -102,7 +104,7 @@ func (t *topology) unsubscribe(ctx context.Context, queue, topic string) error {
 		return err
 	}
 	if t.config.DeclareNothing {
-		return refusef("Config.DeclareNothing is set, so the broker's operator must remove the binding")
+		return sendable.Refuse("Config.DeclareNothing is set, so the broker's operator must remove the binding")
 	}
 	err = t.request(ctx, func(channel *amqp.Channel) error {
 		return channel.QueueUnbind(own.name, subscription.name, subscription.exchange, nil)

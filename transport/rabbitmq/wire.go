@@ -12,8 +12,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/sagabus/sagabus/internal/sendable"
 	"github.com/sagabus/sagabus/transport"
-	"github.com/sagabus/sagabus/transport/dotnet"
 )
 
 const (
@@ -43,52 +43,31 @@ type envelope struct {
 }
 
 func (c *Config) seal(m transport.Outgoing) (e envelope, err error) {
-	e = envelope{Message: m.Message, size: m.Size()}
-	switch {
-	case (m.Queue == "") == (m.Topic == ""):
-		err = refusef("a message needs either a queue or a topic")
-	case m.Queue != "":
-		e.to, err = c.queueAddress(m.Queue)
-	default:
-		e.to, err = c.topicAddress(m.Topic)
-	}
-	if err = cmp.Or(err, e.checkLimits()); err != nil {
+	if err := cmp.Or(sendable.Check(m), checkHeaders(m.Headers)); err != nil {
 		return e, err
 	}
-	if text, ok := m.Headers[transport.HeaderExpiry]; ok {
-		span, err := dotnet.ParseTimeSpan(text)
-		if err != nil {
-			return e, refusef("the header %s: %w", transport.HeaderExpiry, err)
+	e = envelope{Message: m.Message, size: m.Size()}
+	if expiry, ok, _ := sendable.Expiry(m.Message); ok { // Check has parsed it
+		if expiry > maxExpiry {
+			return e, sendable.Refuse("header %s is past RabbitMQ's limit of 3650 days", transport.HeaderExpiry)
 		}
-		if span < 0 || time.Duration(span) > maxExpiry {
-			return e, refusef("the header %s must lie between zero and 3650 days", transport.HeaderExpiry)
-		}
-		e.expiration = strconv.FormatInt(time.Duration(span).Milliseconds(), 10)
+		e.expiration = strconv.FormatInt(expiry.Milliseconds(), 10)
 	}
-	return e, nil
+	if m.Queue != "" {
+		e.to, err = c.queueAddress(m.Queue)
+	} else {
+		e.to, err = c.topicAddress(m.Topic)
+	}
+	return e, err
 }
 
-func (e *envelope) checkLimits() error {
-	longestName := 0
-	for name := range e.Headers {
-		if name == "CC" || name == "BCC" {
-			return refusef("RabbitMQ keeps the header name %s for routing: choose another", name)
-		}
-		longestName = max(longestName, len(name))
+func checkHeaders(headers map[string]string) error {
+	if len(headers) > maxHeaders {
+		return sendable.Refuse("the number of headers is %d and the limit is %d; move data to the body", len(headers), maxHeaders)
 	}
-	for _, limit := range [...]struct {
-		what       string
-		size, most int
-	}{
-		{"the body's size", len(e.Body), transport.MaxBodySize},
-		{"the headers' size", e.size - len(e.Body), transport.MaxHeaderSize},
-		{"the number of headers", len(e.Headers), maxHeaders},
-		{"the length of a header's name", longestName, transport.MaxNameSize},
-		{"the length of the id", len(e.ID()), transport.MaxNameSize},
-		{"the length of the type", len(e.Type()), transport.MaxNameSize},
-	} {
-		if limit.size > limit.most {
-			return refusef("%s is %d, and the limit is %d", limit.what, limit.size, limit.most)
+	for _, name := range [...]string{"CC", "BCC"} {
+		if _, ok := headers[name]; ok {
+			return sendable.Refuse("RabbitMQ keeps the header name %s for routing; choose another", name)
 		}
 	}
 	return nil
@@ -130,7 +109,7 @@ func property(value string) string {
 }
 
 func replyTo(queue string) string {
-	if queue == "amq.rabbitmq.reply-to" {
+	if queue == directReplyTo {
 		return "" // the broker closes a channel that names this without consuming from it
 	}
 	return property(queue)

@@ -1,0 +1,115 @@
+package rabbitmq_test
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/sagabus/sagabus/transport"
+	"github.com/sagabus/sagabus/transport/rabbitmq"
+)
+
+func TestADeletedQueueIsRefusedAloneUntilItIsBack(t *testing.T) {
+	broker, foreign := open(t, rabbitmq.Config{}), foreignClient(t)
+	kept, deleted := declare(t, broker), foreignQueue(t, nil)
+	must(t, send(t, broker, to(deleted, "first")))
+	_, err := foreign.QueueDelete(deleted, false, false, false)
+	must(t, err)
+
+	results := broker.Send(patiently(t), slices.Concat(to(kept, "a"), to(deleted, "a", "b"), to(kept, "b")))
+	must(t, results[0])
+	wantRefused(t, results[1], "no queue")
+	wantRefused(t, results[2], "no queue")
+	must(t, results[3])
+	expect(t, consume(t, broker, kept, 10), "a", "b")
+
+	for range 2 { // the second time, the binding that the sender remembers is gone
+		_, err = foreign.QueueDeclare(deleted, true, false, false, false, nil)
+		must(t, err)
+		must(t, send(t, broker, to(deleted, "again")))
+		count, err := foreign.QueueDelete(deleted, false, false, false)
+		if err != nil || count != 1 {
+			t.Fatalf("the queue held %d messages (%v), want 1", count, err)
+		}
+	}
+}
+
+func TestAMessageThatClosesTheChannelFailsAlone(t *testing.T) {
+	broker, exchange := open(t, rabbitmq.Config{}), foreignExchange(t, "topic")
+	queue := declare(t, broker)
+	must(t, send(t, broker, event("key@"+exchange, "first")))
+	must(t, foreignClient(t).ExchangeDelete(exchange, false, false))
+
+	results := broker.Send(patiently(t), slices.Concat(to(queue, "before"), event("key@"+exchange, "culprit"), to(queue, "after")))
+	must(t, results[0])
+	wantRefused(t, results[1], "no exchange")
+	must(t, results[2])
+
+	var ids []string
+	for consumer := consume(t, broker, queue, 10); !slices.Contains(ids, "after"); {
+		for _, d := range receive(t, consumer, 1) {
+			ids = append(ids, d.ID())
+		}
+	}
+	if !slices.Equal(slices.Compact(ids), []string{"before", "after"}) {
+		t.Errorf("received %q", ids)
+	}
+}
+
+func TestAFullQueueIsAnOutageForItsMessageOnly(t *testing.T) {
+	broker := open(t, rabbitmq.Config{})
+	full := foreignQueue(t, amqp.Table{"x-max-length": int32(0), "x-overflow": "reject-publish"})
+	results := broker.Send(patiently(t), slices.Concat(to(full, "a"), to(declare(t, broker), "b")))
+	wantOutage(t, results[0])
+	must(t, results[1])
+}
+
+func TestCheckRefusesWhatWouldCloseAChannel(t *testing.T) {
+	broker := open(t, rabbitmq.Config{})
+	many := map[string]string{}
+	for _, name := range numbered(15000) {
+		many[name] = ""
+	}
+	for mention, headers := range map[string]map[string]string{
+		"CC":                {"CC": "x"},
+		"BCC":               {"BCC": "x"},
+		"3650 days":         {transport.HeaderExpiry: "3651.00:00:00"},
+		"number of headers": many,
+	} {
+		wantRefused(t, broker.Check(transport.Outgoing{Queue: "queue", Message: transport.Message{Headers: headers}}), mention)
+	}
+}
+
+func TestALongSendKeepsItsOrder(t *testing.T) {
+	broker := open(t, rabbitmq.Config{})
+	queue, ids := declare(t, broker), numbered(2500)
+	must(t, send(t, broker, to(queue, ids...)))
+	expect(t, consume(t, broker, queue, len(ids)), ids...)
+}
+
+func TestSendersThatGiveUpDoNotHarmOthers(t *testing.T) {
+	broker := open(t, rabbitmq.Config{})
+	kept, other := declare(t, broker), declare(t, broker)
+	var senders sync.WaitGroup
+	for i := range 100 {
+		senders.Go(func() {
+			if err := send(t, broker, to(kept, strconv.Itoa(i))); err != nil {
+				t.Error(err)
+			}
+		})
+		senders.Go(func() {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*time.Millisecond)
+			defer cancel()
+			broker.Send(ctx, to(other, numbered(20)...))
+		})
+	}
+	senders.Wait()
+	if got := receive(t, consume(t, broker, kept, 200), 100); len(got) != 100 {
+		t.Errorf("received %d messages, want 100", len(got))
+	}
+}
