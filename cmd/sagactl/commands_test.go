@@ -12,6 +12,7 @@ import (
 
 	"github.com/sagabus/sagabus/internal/opsload"
 	"github.com/sagabus/sagabus/internal/opstest"
+	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/internal/storetest"
 	"github.com/sagabus/sagabus/internal/testenv"
 	"github.com/sagabus/sagabus/saga/admin"
@@ -86,7 +87,7 @@ func TestEditTakesAFileAsWindowsSavesIt(t *testing.T) {
 		sh.exits(exitUsage, "edit", "m").has("--file")
 		sh.exits(exitUsage, "edit", "m", "--file=-").has("empty")
 		sh.typing("{'Case': 1}").exits(exitUsage, "edit", "m", "--file=-").has("line 1")
-		opstest.Check(sh, os.WriteFile(file, []byte("\uFEFF{\r\n  \"Case\": \"123\"\r\n}\r\n"), 0o600))
+		rig.Must(sh, os.WriteFile(file, []byte("\uFEFF{\r\n  \"Case\": \"123\"\r\n}\r\n"), 0o600))
 		sh.ok("edit", "m", "--file", file, "--header", "fixed=yes")
 		sh.until("It is live", "why", "123")
 		sh.ok("audit", asJSON[admin.Page[admin.Action]](sh, "audit").Items[0].ID, "--body").has(`{"Case":123}`)
@@ -150,7 +151,7 @@ func TestEveryListingWorksOnAFilledStore(t *testing.T) {
 	t.Parallel()
 	testenv.EachDatabase(t, func(t *testing.T, address string) {
 		sh, s := shell{TB: t, store: address}, storetest.Open(t, address, nil)
-		opstest.Check(t, opsload.Fill(t.Context(), s, opsload.Size{Instances: 1200, DeadLetters: 600}))
+		rig.Must(t, opsload.Fill(t.Context(), s, opsload.Size{Instances: 1200, DeadLetters: 600}))
 		for _, args := range listings(t, s) {
 			sh.ok(args...)
 		}

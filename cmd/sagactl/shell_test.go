@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/sagabus/sagabus/internal/opstest"
+	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/internal/storetest"
 	"github.com/sagabus/sagabus/internal/testenv"
 	"github.com/sagabus/sagabus/saga/admin"
@@ -55,7 +56,7 @@ func (s shell) ok(args ...string) output {
 // until runs the command until it prints the words, however they are spaced.
 func (s shell) until(words string, args ...string) (o output) {
 	s.Helper()
-	opstest.Until(s, "sagactl "+nameOf(args)+" says "+words, func() bool {
+	rig.Until(s, "sagactl "+nameOf(args)+" says "+words, func() bool {
 		_, stdout, _ := s.run(args...)
 		o = output{s, stdout}
 		return o.says(words)
@@ -92,7 +93,7 @@ func (o output) lacks(words string) output {
 
 func asJSON[T any](s shell, args ...string) (result T) {
 	s.Helper()
-	opstest.Check(s, json.Unmarshal([]byte(s.ok(append(args, "--json")...).text), &result))
+	rig.Must(s, json.Unmarshal([]byte(s.ok(append(args, "--json")...).text), &result))
 	return result
 }
 

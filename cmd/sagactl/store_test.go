@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sagabus/sagabus/internal/opstest"
+	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/internal/storetest"
 	"github.com/sagabus/sagabus/internal/testenv"
 )
@@ -26,7 +26,7 @@ func TestOnlyMigrateMakesTables(t *testing.T) {
 		sh.exits(exitUsage, "status", "--prefix=other_").has("no sagabus tables with the prefix other_")
 		sh.exits(exitUsage, "status", "--prefix=a;b").has(`--prefix "a;b" must be`)
 
-		opstest.Check(t, storetest.OpenDB(t, address).Exec(script).Error)
+		rig.Must(t, storetest.OpenDB(t, address).Exec(script).Error)
 		shell{TB: t}.ok("dead", "--prefix=other_", "--store", address+"\r\n").has("No dead message")
 	})
 }
@@ -42,7 +42,7 @@ func TestASchemaHasItsOwnStore(t *testing.T) {
 func TestAFileThatIsNoStoreIsLeftAsItIs(t *testing.T) {
 	for text, code := range map[string]int{"": exitUsage, strings.Repeat("not a database\n", 100): exitFailed} {
 		path := filepath.Join(t.TempDir(), "notes.txt")
-		opstest.Check(t, os.WriteFile(path, []byte(text), 0o600))
+		rig.Must(t, os.WriteFile(path, []byte(text), 0o600))
 		shell{TB: t, store: path}.exits(code, "status")
 		if after, err := os.ReadFile(path); err != nil || string(after) != text {
 			t.Errorf("the file has changed: %v", err)

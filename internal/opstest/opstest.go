@@ -15,6 +15,7 @@ import (
 	"github.com/sagabus/sagabus/correlation"
 	"github.com/sagabus/sagabus/handler"
 	"github.com/sagabus/sagabus/internal/memqueue"
+	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/transport"
@@ -124,7 +125,7 @@ func Start(t testing.TB, store *persistence.Store, more ...handler.Handler) *Sys
 		bus, err := handler.NewBus(handler.Config{
 			Queue: queue, Transport: s.Queues, Store: store, Retry: handler.Retry{Attempts: 1}, Logger: slog.New(slog.DiscardHandler),
 		}, handlers...)
-		Check(t, err)
+		rig.Must(t, err)
 		running.Go(func() {
 			if err := bus.Run(ctx); err != nil {
 				t.Error(err)
@@ -134,9 +135,9 @@ func Start(t testing.TB, store *persistence.Store, more ...handler.Handler) *Sys
 		return bus
 	}
 	s.Payouts, s.Bank = run("payouts", append(more, payout(&s.BankIsDown))...), run("bank", handler.Handle(s.pay))
-	Until(t, "the endpoints have described themselves", func() bool {
+	rig.Until(t, "the endpoints have described themselves", func() bool {
 		var n int
-		Check(t, store.DB().Raw("SELECT count(*) FROM sagabus_endpoints WHERE name IN ('payouts', 'bank')").Scan(&n).Error)
+		rig.Must(t, store.DB().Raw("SELECT count(*) FROM sagabus_endpoints WHERE name IN ('payouts', 'bank')").Scan(&n).Error)
 		return n == 2
 	})
 	return s
@@ -157,7 +158,7 @@ func (s *System) pay(_ context.Context, scope *handler.Scope, m Pay) error {
 func (s *System) Send(messages ...handler.Message) {
 	s.t.Helper()
 	for _, m := range messages {
-		Check(s.t, s.Payouts.SendLocal(s.t.Context(), m))
+		rig.Must(s.t, s.Payouts.SendLocal(s.t.Context(), m))
 	}
 }
 
@@ -168,27 +169,5 @@ func (s *System) SendRaw(id, messageType string, body []byte, headers ...string)
 	for i := 0; i < len(headers); i += 2 {
 		m.Headers[headers[i]] = headers[i+1]
 	}
-	Check(s.t, s.Queues.Send(s.t.Context(), []transport.Outgoing{{Queue: "payouts", Message: m}})[0])
-}
-
-// Check ends the test if err is not nil.
-func Check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// Until polls, as an operator's tool sees nothing but the store.
-func Until(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	tick, limit := time.NewTicker(10*time.Millisecond), time.After(time.Minute)
-	defer tick.Stop()
-	for !holds() {
-		select {
-		case <-tick.C:
-		case <-limit:
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
+	rig.Must(s.t, s.Queues.Send(s.t.Context(), []transport.Outgoing{{Queue: "payouts", Message: m}})[0])
 }

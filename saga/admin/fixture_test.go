@@ -7,6 +7,7 @@ import (
 
 	"github.com/sagabus/sagabus/handler"
 	"github.com/sagabus/sagabus/internal/opstest"
+	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/internal/storetest"
 	"github.com/sagabus/sagabus/internal/testenv"
 	"github.com/sagabus/sagabus/persistence"
@@ -49,7 +50,7 @@ func must[T any](value T, err error) T {
 
 func (f *fixture) ok(err error) {
 	f.Helper()
-	opstest.Check(f, err)
+	rig.Must(f, err)
 }
 
 func (f *fixture) fails(err, kind error, words string) {
@@ -67,7 +68,7 @@ func (f *fixture) story(key string, words ...string) (s admin.Story) {
 			f.Logf("the verdict is %q", s.Verdict)
 		}
 	}()
-	opstest.Until(f, "the verdict on "+key+" says "+strings.Join(words, ", "), func() bool {
+	rig.Until(f, "the verdict on "+key+" says "+strings.Join(words, ", "), func() bool {
 		found := must(f.ops.Find(f.Context(), key))
 		if len(found.Stories) != 1 {
 			return false
@@ -86,7 +87,7 @@ func (f *fixture) story(key string, words ...string) (s admin.Story) {
 // parked waits until exactly n messages are in the state.
 func (f *fixture) parked(state admin.State, n int) (all []admin.Message) {
 	f.Helper()
-	opstest.Until(f, "enough messages are "+string(state), func() bool {
+	rig.Until(f, "enough messages are "+string(state), func() bool {
 		all = must(f.ops.Messages(f.Context(), admin.MessageFilter{State: state}, admin.Paging{Limit: admin.MaxLimit})).Items
 		return len(all) == n
 	})

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/internal/opsload"
-	"github.com/sagabus/sagabus/internal/opstest"
+	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/internal/storetest"
 	"github.com/sagabus/sagabus/internal/testenv"
 	"github.com/sagabus/sagabus/saga/admin"
@@ -19,8 +19,8 @@ func TestInstancesAreCountedAndPagedInOrderWhateverTheirStatuses(t *testing.T) {
 	testenv.EachDatabase(t, func(t *testing.T, address string) {
 		const n = 300
 		store := storetest.Open(t, address, &storetest.Clock{})
-		opstest.Check(t, opsload.Fill(t.Context(), store, opsload.Size{Instances: n}))
-		opstest.Check(t, store.DB().Exec("UPDATE sagabus_instances SET status = 'paying at ' || created WHERE saga = 'payout'").Error)
+		rig.Must(t, opsload.Fill(t.Context(), store, opsload.Size{Instances: n}))
+		rig.Must(t, store.DB().Exec("UPDATE sagabus_instances SET status = 'paying at ' || created WHERE saga = 'payout'").Error)
 		ops := admin.New(store)
 
 		if s := must(ops.Status(t.Context())).Endpoints[1].Sagas[0]; s.Instances.Count != 210 || len(s.Statuses) != 100 {

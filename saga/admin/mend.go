@@ -138,7 +138,7 @@ func checkJSON(file []byte) ([]byte, error) {
 		return body, nil
 	}
 	if syntax := (*json.SyntaxError)(nil); errors.As(json.Unmarshal(body, new(json.RawMessage)), &syntax) && syntax.Offset > 0 {
-		err = fmt.Errorf("%w, on line %d", err, 1+strings.Count(string(body[:syntax.Offset-1]), "\n"))
+		err = fmt.Errorf("%w, on line %d; JSON allows no comment, single quote, trailing comma or NaN", err, 1+strings.Count(string(body[:syntax.Offset-1]), "\n"))
 	}
 	return nil, errorf(ErrInvalid, "the new body must be JSON in UTF-8, but %v", err)
 }

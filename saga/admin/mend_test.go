@@ -16,6 +16,7 @@ import (
 
 	"github.com/sagabus/sagabus/handler"
 	"github.com/sagabus/sagabus/internal/opstest"
+	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/internal/testenv"
 	"github.com/sagabus/sagabus/saga/admin"
 	"github.com/sagabus/sagabus/transport"
@@ -58,7 +59,7 @@ func TestAnEditReplacesAPackedBodyAndItsRecordKeepsTheOld(t *testing.T) {
 			f.Fatalf("got %+v", a)
 		}
 		f.SendRaw("n", "case.noted", packed(`{"Case":"123"}`), transport.HeaderContentEncoding, "gzip")
-		opstest.Until(f, "history shows the body unpacked", func() bool { return f.story("123").History.Items[0].Body.Text == `{"Case":"123"}` })
+		rig.Until(f, "history shows the body unpacked", func() bool { return f.story("123").History.Items[0].Body.Text == `{"Case":"123"}` })
 	})
 }
 
@@ -69,7 +70,7 @@ func TestAnEditSetsAMissingTypeAndMovesAHeldMessage(t *testing.T) {
 		f.ok(f.ops.Edit(f.Context(), ada, f.parked(admin.Dead, 1)[0].ID, admin.Edit{Headers: map[string]string{transport.HeaderType: "case.opened"}}))
 		f.story("123", "live")
 		f.ok(f.ops.Edit(f.Context(), ada, f.parked(admin.Held, 1)[0].ID, admin.Edit{Body: []byte(`{"Case": "123"}`)}))
-		opstest.Until(f, "the note arrives", func() bool { return string(f.story("123").Instance.Data) == `{"ID":"123","Notes":1}` })
+		rig.Until(f, "the note arrives", func() bool { return string(f.story("123").Instance.Data) == `{"ID":"123","Notes":1}` })
 		if parked, outbox := f.count("parked"), f.count("outbox"); parked != 0 || outbox != 1 {
 			f.Fatalf("%d parked and %d in the outbox, want only the deadline", parked, outbox)
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/internal/opstest"
+	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/saga/admin"
 )
 
@@ -30,7 +31,7 @@ func TestACancelledTimeoutStaysCancelledBesideABusyInstance(t *testing.T) {
 				f.ok(f.ops.CancelTimeout(f.Context(), ada, s.InstanceID, s.Instance.Timeouts[0].ID))
 			}
 		}
-		opstest.Until(f, "every note has been counted", func() bool {
+		rig.Until(f, "every note has been counted", func() bool {
 			var data opstest.Case
 			s = f.story("1", "ada cancelled")
 			f.ok(json.Unmarshal(s.Instance.Data, &data))
@@ -98,7 +99,7 @@ func TestStatusCountsAndAges(t *testing.T) {
 		f.story("2", "live")
 		f.story("3", "live")
 		f.story("4", "held")
-		opstest.Until(f, "what was sent has left the outbox", func() bool { return f.count("outbox") == 4 })
+		rig.Until(f, "what was sent has left the outbox", func() bool { return f.count("outbox") == 4 })
 		f.Stop()
 
 		endpoints := must(f.ops.Status(f.Context())).Endpoints
@@ -138,7 +139,7 @@ func TestATimeoutThatItsInstanceWaitsForIsNotDiscarded(t *testing.T) {
 		if got := must(f.ops.DiscardAll(f.Context(), ada, must(f.ops.Select(f.Context(), admin.MessageFilter{})), admin.Bulk{})); got != (admin.Outcome{Selected: 1, Skipped: 1}) {
 			f.Fatalf("got %+v", got)
 		}
-		opstest.Until(f, "the timeout has left the outbox", func() bool { return f.count("outbox") == 0 })
+		rig.Until(f, "the timeout has left the outbox", func() bool { return f.count("outbox") == 0 })
 		f.fails(f.ops.FireTimeout(f.Context(), ada, id, "deadline"), admin.ErrConflict, "fired already")
 		f.ok(f.ops.CancelTimeout(f.Context(), ada, id, "deadline"))
 		f.ok(f.ops.Discard(f.Context(), ada, dead))
