@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"runtime"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -67,6 +68,16 @@ func (g *gate) start(ctx context.Context, l *lane) {
 	go func() {
 		defer leave()
 		defer l.slots.Release(slots)
+		growStack()
 		l.run()
 	}()
+}
+
+// growStack makes a new goroutine's stack large enough for a typical handler. Growing it here is
+// cheap; growing it three times over, deep in encoding/json, took a quarter of a lane's time.
+//
+//go:noinline
+func growStack() {
+	var room [8 << 10]byte
+	runtime.KeepAlive(&room)
 }

@@ -83,7 +83,7 @@ func (e *Engine) pollParked(ctx context.Context) {
 func (e *Engine) claimParked(ctx context.Context) (time.Duration, error) {
 	e.claiming.Lock()
 	defer e.claiming.Unlock()
-	agenda, err := e.Store.Agenda(ctx, e.Endpoint)
+	agenda, err := e.Store.Agenda(ctx, e.Endpoint, pollEvery)
 	if wait := untilDue(agenda.Parked, agenda.Now); err != nil || wait > 0 {
 		return wait, err
 	}

@@ -176,7 +176,7 @@ func (r *Relay) poll(ctx context.Context) error {
 	if err := r.clear(ctx); err != nil {
 		return err
 	}
-	agenda, err := r.store.Agenda(ctx, r.endpoint)
+	agenda, err := r.store.Agenda(ctx, r.endpoint, pollEvery)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"database/sql/driver"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -133,13 +134,15 @@ func (t Table[T]) arrays(rows []*T) (types string, arrays []any) {
 	columns := make([]column, strings.Count(t.Columns, ",")+1)
 	for _, row := range rows {
 		for i, field := range t.Fields(row) {
-			switch c := &columns[i]; value := valueOf(field).(type) {
-			case string:
-				c.texts = appendSized(c.texts, value, len(rows))
-			case int64:
-				c.numbers = appendSized(c.numbers, value, len(rows))
-			case []byte:
-				c.blobs = appendSized(c.blobs, value, len(rows))
+			switch c := &columns[i]; field := plain(field).(type) {
+			case *string:
+				c.texts = appendSized(c.texts, *field, len(rows))
+			case *int64:
+				c.numbers = appendSized(c.numbers, *field, len(rows))
+			case *[]byte:
+				c.blobs = appendSized(c.blobs, *field, len(rows))
+			case *ID:
+				c.blobs = appendSized(c.blobs, field.bytes(), len(rows))
 			}
 		}
 	}
@@ -163,37 +166,45 @@ func appendSized[V any](values []V, value V, size int) []V {
 	return append(values, value)
 }
 
-// valueOf returns what a field holds as a string, an int64 or bytes. It panics for a field that
-// Table does not allow, which is a mistake in our own code.
+// plain encodes a field that is a driver.Valuer. It panics if that fails, which is a mistake in our
+// own code.
+func plain(field any) any {
+	valuer, ok := field.(driver.Valuer)
+	if !ok {
+		return field
+	}
+	value, err := valuer.Value()
+	switch value := value.(type) {
+	case string:
+		return &value
+	case []byte:
+		return &value
+	}
+	panic(fmt.Errorf("encode a column of type %T: %w", field, err))
+}
+
 func valueOf(field any) any {
-	switch field := field.(type) {
+	switch field := plain(field).(type) {
 	case *string:
 		return *field
 	case *int64:
 		return *field
-	case *[]byte:
-		return *field
 	case *ID:
 		return field.bytes()
+	default:
+		return *field.(*[]byte)
 	}
-	value, err := field.(driver.Valuer).Value()
-	if err != nil {
-		panic(fmt.Errorf("encode a column of type %T: %w", field, err))
-	}
-	return value
 }
 
 // bind turns IDs and lists of them into what the driver takes.
 func (tx *Tx) bind(args []any) []any {
-	bound := make([]any, len(args))
+	bound := slices.Clone(args)
 	for i, arg := range args {
 		switch arg := arg.(type) {
 		case ID:
 			bound[i] = arg.bytes()
 		case []ID:
 			bound[i] = tx.bindList(arg)
-		default:
-			bound[i] = arg
 		}
 	}
 	return bound

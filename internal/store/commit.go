@@ -103,7 +103,7 @@ func (c *Change) holds(held map[ID]int64) bool {
 
 // A rowSet is what remains to be written after claim.
 type rowSet struct {
-	instances                   []*Instance
+	newInstances, instances     []*Instance
 	keys                        []*Key
 	park                        []*Parked
 	send                        []*Outgoing
@@ -131,7 +131,10 @@ func (r *rowSet) add(c *Change) {
 		switch {
 		case instance.ended && instance.stored != 0:
 			r.endedInstances = append(r.endedInstances, instance.ID)
-		case instance.dirty && !instance.ended:
+		case instance.ended || !instance.dirty:
+		case instance.stored == 0:
+			r.newInstances = append(r.newInstances, &instance.Instance)
+		default:
 			r.instances = append(r.instances, &instance.Instance)
 		}
 	}
@@ -182,6 +185,7 @@ func (r *rowSet) write(tx *sqldb.Tx) error {
 	batch.AddFor(r.unsend, "DELETE FROM {outbox} WHERE id {in}")
 	batch.AddFor(r.endedHolds, `UPDATE {parked} SET state = 'dead', revision = revision + 1, parked = held_until,
 		cause = '`+HoldEnded+`' WHERE id {in}`)
+	Instances.Insert(tx.Dialect, &batch, r.newInstances, "")
 	Instances.Insert(tx.Dialect, &batch, r.instances, replaceInstance)
 	Keys.Insert(tx.Dialect, &batch, r.keys, replaceKey)
 	ParkedMessages.Insert(tx.Dialect, &batch, r.park, replaceParked)

@@ -30,26 +30,9 @@ var Instances = sqldb.Table[Instance]{
 	},
 }
 
-// Meta is what the bus keeps with an instance for its own use.
-type Meta struct {
-	Keys     []KeyName `json:"keys,omitempty"`
-	Timeouts []Timeout `json:"timeouts,omitempty"`
-	// Backlog is set while released messages may be waiting, which go before any newer one.
-	Backlog bool `json:"backlog,omitempty"`
-	// Trace is the W3C traceparent that a message without one joins.
-	Trace string `json:"trace,omitempty"`
-}
-
-// Value implements driver.Valuer.
-func (m *Meta) Value() (driver.Value, error) { return jsonValue(m) }
-
-// Scan implements sql.Scanner.
-func (m *Meta) Scan(value any) error { return scanJSON(value, m) }
-
 // A KeyName is one value of one of a saga's keys.
 type KeyName struct {
-	Name  string `json:"name"`
-	Value string `json:"value"`
+	Name, Value string
 }
 
 // ID returns the id of the key's row.
@@ -58,15 +41,6 @@ func (k KeyName) ID(endpoint, saga string) ID {
 }
 
 func (k KeyName) String() string { return fmt.Sprintf("%s %q", k.Name, k.Value) }
-
-// A Timeout is pending for as long as its instance lists it.
-type Timeout struct {
-	// Token is the id of its outbox row and of its message.
-	Token ID      `json:"token"`
-	Name  string  `json:"name,omitempty"`
-	Type  string  `json:"type"`
-	Due   Instant `json:"due"`
-}
 
 // The states of a key.
 const (
@@ -241,18 +215,14 @@ type Sent struct {
 type SentList []Sent
 
 // Value implements driver.Valuer.
-func (l *SentList) Value() (driver.Value, error) { return jsonValue(l) }
-
-// Scan implements sql.Scanner.
-func (l *SentList) Scan(value any) error { return scanJSON(value, l) }
-
-func jsonValue[T any](from *T) (driver.Value, error) {
-	text, err := json.Marshal(from)
+func (l *SentList) Value() (driver.Value, error) {
+	text, err := json.Marshal(l)
 	return string(text), err
 }
 
-func scanJSON[T any](value any, into *T) error {
-	text, _ := value.(string)
-	*into = *new(T)
-	return json.Unmarshal([]byte(text), into)
+// Scan implements sql.Scanner.
+func (l *SentList) Scan(column any) error {
+	text, _ := column.(string)
+	*l = nil
+	return json.Unmarshal([]byte(text), l)
 }

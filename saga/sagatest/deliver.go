@@ -107,7 +107,7 @@ func (f *Fixture) Advance(d time.Duration) {
 // nextDue returns the first due time to come, or limit if that is sooner.
 func (f *Fixture) nextDue(limit time.Time) (time.Time, error) {
 	for _, e := range f.endpoints {
-		agenda, err := f.rows().Agenda(context.Background(), e.Endpoint)
+		agenda, err := f.rows().Agenda(context.Background(), e.Endpoint, limit.Sub(f.Now()))
 		if err != nil {
 			return limit, err
 		}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"maps"
+	"reflect"
 	"testing"
 )
 
@@ -15,6 +16,19 @@ func FuzzHeaders(f *testing.F) {
 		column, _ := want.Value()
 		if err := got.Scan(column); err != nil || !maps.Equal(got, want) {
 			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
+	})
+}
+
+func FuzzMeta(f *testing.F) {
+	f.Add("name", int64(-1), []byte{1, 't', 0, 0, 0, 0})
+	f.Fuzz(func(t *testing.T, text string, due int64, damaged []byte) {
+		var got Meta
+		_ = got.Scan(damaged) // must not panic
+		want := Meta{[]KeyName{{text, "k"}, {"t", text}}, []Timeout{{ID{1, 2}, text, "", Instant(due)}}, due%2 != 0, text}
+		column, _ := want.Value()
+		if err := got.Scan(column); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("got %+v, %v; want %+v", got, err, want)
 		}
 	})
 }

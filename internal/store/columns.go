@@ -1,0 +1,125 @@
+package store
+
+import (
+	"database/sql/driver"
+	"encoding/binary"
+	"errors"
+	"slices"
+	"strconv"
+
+	"github.com/sagabus/sagabus/transport"
+)
+
+// Two columns are lists of texts, each behind its length as a uvarint. JSON would not do for headers,
+// which may hold any bytes, and for Meta it cost as much as the saga's own data.
+
+var errDamaged = errors.New("a stored list of texts is damaged")
+
+func appendTexts(column []byte, texts ...string) []byte {
+	for _, text := range texts {
+		column = append(binary.AppendUvarint(column, uint64(len(text))), text...)
+	}
+	return column
+}
+
+// splitTexts appends the texts of a column to into. They share one copy of it.
+func splitTexts(column any, into []string) ([]string, error) {
+	encoded, _ := column.([]byte)
+	all := string(encoded)
+	for at := 0; at < len(all); {
+		length, width := binary.Uvarint(encoded[at:])
+		if width <= 0 || length > uint64(len(all)-at-width) {
+			return nil, errDamaged
+		}
+		at += width + int(length)
+		into = append(into, all[at-int(length):at])
+	}
+	return into, nil
+}
+
+// Headers is a message's headers as a column: name, value, name, value.
+type Headers map[string]string
+
+// Value implements driver.Valuer.
+func (h *Headers) Value() (driver.Value, error) {
+	column := make([]byte, 0, transport.Message{Headers: *h}.Size()+4*len(*h))
+	for name, value := range *h {
+		column = appendTexts(column, name, value)
+	}
+	return column, nil
+}
+
+// Scan implements sql.Scanner.
+func (h *Headers) Scan(column any) error {
+	texts, err := splitTexts(column, make([]string, 0, 32))
+	if err != nil || len(texts)%2 != 0 {
+		return errDamaged
+	}
+	*h = make(Headers, len(texts)/2)
+	for pair := range slices.Chunk(texts, 2) {
+		(*h)[pair[0]] = pair[1]
+	}
+	return nil
+}
+
+// Meta is what the bus keeps with an instance for its own use. As a column, each item is a tag
+// followed by its fields.
+type Meta struct {
+	Keys     []KeyName
+	Timeouts []Timeout
+	// Backlog is set while released messages may be waiting, which go before any newer one.
+	Backlog bool
+	// Trace is the W3C traceparent that a message without one joins.
+	Trace string
+}
+
+// A Timeout is pending for as long as its instance lists it.
+type Timeout struct {
+	// Token is the id of its outbox row and of its message.
+	Token      ID
+	Name, Type string
+	Due        Instant
+}
+
+const tagKey, tagTimeout, tagBacklog, tagTrace = "k", "t", "b", "r"
+
+// Value implements driver.Valuer.
+func (m *Meta) Value() (driver.Value, error) {
+	column := make([]byte, 0, 160)
+	for _, key := range m.Keys {
+		column = appendTexts(column, tagKey, key.Name, key.Value)
+	}
+	for _, t := range m.Timeouts {
+		column = appendTexts(column, tagTimeout, string(t.Token[:]), t.Name, t.Type, strconv.FormatInt(int64(t.Due), 10))
+	}
+	if m.Backlog {
+		column = appendTexts(column, tagBacklog)
+	}
+	if m.Trace != "" {
+		column = appendTexts(column, tagTrace, m.Trace)
+	}
+	return column, nil
+}
+
+// Scan implements sql.Scanner.
+func (m *Meta) Scan(column any) error {
+	*m = Meta{}
+	texts, err := splitTexts(column, make([]string, 0, 16))
+	for len(texts) > 0 && err == nil {
+		switch tag := texts[0]; {
+		case tag == tagKey && len(texts) >= 3:
+			m.Keys, texts = append(m.Keys, KeyName{texts[1], texts[2]}), texts[3:]
+		case tag == tagTimeout && len(texts) >= 5 && len(texts[1]) == len(ID{}):
+			var due int64
+			due, err = strconv.ParseInt(texts[4], 10, 64)
+			m.Timeouts, texts = append(m.Timeouts, Timeout{ID([]byte(texts[1])), texts[2], texts[3], Instant(due)}), texts[5:]
+		case tag == tagBacklog:
+			m.Backlog, texts = true, texts[1:]
+		case tag == tagTrace && len(texts) >= 2:
+			m.Trace, texts = texts[1], texts[2:]
+		default:
+			err = errDamaged
+		}
+	}
+	return err
+}
