@@ -230,12 +230,14 @@ func (c *consumer) close() {
 		defer watchdog.Stop()
 		c.end(errConsumerClosed)
 
-		// Cancelling first keeps the last acks from drawing more messages, and the broker has
-		// handled them by the time that it confirms the channel's close.
-		_ = c.channel.Cancel(consumerTag, false)
 		c.mu.Lock()
 		_ = c.send(c.ledger.release(finished))
 		c.mu.Unlock()
+		// On RabbitMQ 3.10 a channel sets acks aside while a quorum queue is busy with earlier ones,
+		// and forgets them if it closes. The cancel is answered once the queue has caught up, and one
+		// more round trip to the queue lets the channel pass them on.
+		_ = c.channel.Cancel(consumerTag, false)
+		_, _ = c.channel.QueueDeclarePassive(c.queue, true, false, false, false, nil)
 		_ = c.channel.Close()
 		c.conn.close()
 		<-c.drained
