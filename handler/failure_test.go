@@ -31,8 +31,8 @@ func TestRetriesAreImmediateThenDurableAndGrowingThenDead(t *testing.T) {
 		node := w.Start(handler.Config{}, h)
 		w.Send(ping{"x"}, handler.WithID("id"))
 		w.Settle()
-		for i, most := range []time.Duration{5, 10, 20, 40, 80, 160, 300} {
-			most *= time.Second
+		for i, seconds := range []int{5, 10, 20, 40, 80, 160, 300} {
+			most := time.Duration(seconds) * time.Second
 			rig.Equal(t, "runs", runs.Load(), int64(3+i))
 			wait := rig.One(t, w.Parked(store.Retrying)).Due.Time().Sub(w.Clock.Now())
 			if wait > most || wait < most*3/4 {

@@ -1,16 +1,20 @@
 package persistence_test
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	driver "gorm.io/driver/sqlite"
 	"gorm.io/gorm"
 
 	"github.com/sagabus/sagabus/internal/rig"
+	"github.com/sagabus/sagabus/internal/sqldb"
+	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/internal/storetest"
 	"github.com/sagabus/sagabus/internal/testenv"
 	"github.com/sagabus/sagabus/persistence"
@@ -109,6 +113,21 @@ func TestSQLiteOpensTheVeryFileDurably(t *testing.T) {
 
 	_, err = sqlite.Open(filepath.Join(path, "no", "folder.db"))
 	rig.Fails(t, err, "folder.db")
+}
+
+func TestAWriteGivesUpWithItsContextWhileAnotherProcessHasSQLitesLock(t *testing.T) {
+	w := rig.New(t, testenv.SQLitePath(t))
+	other := storetest.OpenDB(t, w.Address).Begin()
+	rig.Must(t, other.Error)
+	defer other.Rollback()
+	db := (*store.Store)(w.Store).DB()
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	rig.Fails(t, db.Write(ctx, func(*sqldb.Tx) error { return nil }), "locked", "deadline")
+
+	var wait int
+	rig.Must(t, w.Store.DB().Raw("PRAGMA busy_timeout").Scan(&wait).Error)
+	rig.Equal(t, "the application's own wait", wait, 60_000)
 }
 
 func TestNoErrorQuotesAPostgresPassword(t *testing.T) {

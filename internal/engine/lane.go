@@ -87,7 +87,7 @@ func (l *lane) run() {
 	returned := false
 	defer func() {
 		if !returned { // a handler called runtime.Goexit, as t.Fatal does
-			l.rollback()
+			_ = l.rollback()
 			l.lost = true
 			l.end()
 		}
@@ -110,7 +110,7 @@ func (l *lane) run() {
 		return
 	}
 	_ = l.flush() // it sets lost
-	l.rollback()
+	_ = l.rollback() // of a lock that no job needed
 	l.end()
 }
 

@@ -48,25 +48,27 @@ func (d *DB) Share(ctx context.Context) (_ *Shared, err error) {
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	undo = append(undo, func() { _ = conn.Close() }, end)
 	defer context.AfterFunc(ctx, end)()
-	if !d.Postgres {
-		if _, err := conn.ExecContext(d.statementContext(ctx), sqliteSettings); err != nil {
-			return nil, err
+	s := &Shared{db: d, release: release}
+	undo = append(undo, func() {
+		if s.tx != nil {
+			_ = s.tx.Rollback()
 		}
-	}
-	tx, err := conn.BeginTx(life, nil)
+	})
+	err = d.beginWriting(ctx, conn, func() (err error) {
+		if s.tx, err = conn.BeginTx(d.statementContext(life), nil); err != nil || d.Postgres {
+			return err
+		}
+		// A write first, as SQLite fails a reader that turns writer. The savepoint shows later that
+		// SQLite has not rolled back on its own.
+		if _, err = s.tx.Exec(d.expand("UPDATE {schema} SET version = version WHERE 0; SAVEPOINT sagabus")); err != nil {
+			_ = s.tx.Rollback()
+		}
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	undo = append(undo, func() { _ = tx.Rollback() })
-	if !d.Postgres {
-		// A write first, as SQLite fails a reader that turns writer. The savepoint shows later that
-		// SQLite has not rolled back on its own.
-		lock := d.expand("UPDATE {schema} SET version = version WHERE 0; SAVEPOINT sagabus")
-		if _, err := tx.ExecContext(d.statementContext(ctx), lock); err != nil {
-			return nil, err
-		}
-	}
-	return &Shared{db: d, tx: tx, release: release}, nil
+	return s, nil
 }
 
 // Gorm returns the transaction as the application's handle, with its logger, naming and plugins.

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"strconv"
 	"time"
 
 	"gorm.io/gorm"
@@ -19,9 +20,6 @@ const patience = 30 * time.Second
 const postgresSettings = `SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;
 	SET LOCAL plan_cache_mode = force_generic_plan;
 	SET LOCAL lock_timeout = '500ms'; SET LOCAL idle_in_transaction_session_timeout = '10s'`
-
-// The driver's default, NORMAL, lets a power loss undo a commit that has been acknowledged.
-const sqliteSettings = `PRAGMA synchronous = FULL`
 
 type querier interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
@@ -38,7 +36,9 @@ type Tx struct {
 
 // Read runs use on one snapshot, taking no locks. Its statements should go by an index.
 func (d *DB) Read(ctx context.Context, use func(*Tx) error) error {
-	return d.transact(ctx, d.Pick("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; "+postgresSettings, "BEGIN"), use)
+	return d.transact(ctx, func(_ context.Context, _ *sql.Conn, tx *Tx) error {
+		return tx.Script(d.Pick("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; "+postgresSettings, "BEGIN"))
+	}, use)
 }
 
 // Write runs use and commits unless it fails. After an error from the commit itself, the outcome
@@ -49,7 +49,36 @@ func (d *DB) Write(ctx context.Context, use func(*Tx) error) error {
 		return err
 	}
 	defer release()
-	return d.transact(ctx, d.Pick("BEGIN ISOLATION LEVEL READ COMMITTED; "+postgresSettings, sqliteSettings+"; BEGIN IMMEDIATE"), use)
+	return d.transact(ctx, func(ctx context.Context, conn *sql.Conn, tx *Tx) error {
+		return d.beginWriting(ctx, conn, func() error {
+			return tx.Script(d.Pick("BEGIN ISOLATION LEVEL READ COMMITTED; "+postgresSettings, "BEGIN IMMEDIATE"))
+		})
+	}, use)
+}
+
+// beginWriting calls begin, which on SQLite takes the write lock. There it waits for other processes in
+// short spells, since SQLite's own wait ignores the context and looks ever more seldom. It also asks
+// for synchronous=FULL: with the driver's default, a power loss can undo an acknowledged commit.
+func (d *DB) beginWriting(ctx context.Context, conn *sql.Conn, begin func() error) error {
+	if d.Postgres {
+		return begin()
+	}
+	steady := d.statementContext(ctx)
+	var usualWait int
+	if err := conn.QueryRowContext(steady, "PRAGMA busy_timeout").Scan(&usualWait); err != nil {
+		return err
+	}
+	_, err := conn.ExecContext(steady, "PRAGMA synchronous = FULL; PRAGMA busy_timeout = 20")
+	if err == nil {
+		for err = begin(); IsContention(err) && ctx.Err() == nil; err = begin() {
+			time.Sleep(time.Millisecond) // some kinds of busy come at once
+		}
+	}
+	if err != nil {
+		err = errors.Join(err, ctx.Err())
+	}
+	_, restoreErr := conn.ExecContext(steady, "PRAGMA busy_timeout = "+strconv.Itoa(usualWait))
+	return errors.Join(err, restoreErr)
 }
 
 // Direct runs statements outside any transaction and without our settings, for reports and for
@@ -62,7 +91,7 @@ func (d *DB) Join(ctx context.Context, tx *gorm.DB) *Tx {
 }
 
 // transact issues BEGIN itself, so that the settings share its round trip.
-func (d *DB) transact(ctx context.Context, begin string, use func(*Tx) error) error {
+func (d *DB) transact(ctx context.Context, begin func(context.Context, *sql.Conn, *Tx) error, use func(*Tx) error) error {
 	if _, bounded := ctx.Deadline(); !bounded {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, patience)
@@ -81,7 +110,7 @@ func (d *DB) transact(ctx context.Context, begin string, use func(*Tx) error) er
 		}
 		_ = conn.Close()
 	}()
-	if err := tx.Script(begin); err != nil {
+	if err := begin(ctx, conn, tx); err != nil {
 		return err
 	}
 	if err := use(tx); err != nil {
