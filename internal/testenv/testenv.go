@@ -125,6 +125,19 @@ func StartRabbit(t testing.TB, settings ...string) *servers.Rabbit {
 	return server
 }
 
+// StartRabbitCluster starts so many brokers, as one cluster, for this test alone.
+func StartRabbitCluster(t testing.TB, size int) []*servers.Rabbit {
+	t.Helper()
+	cluster := []*servers.Rabbit{StartRabbit(t)}
+	for len(cluster) < size {
+		peer, err := cluster[0].StartPeer()
+		requireStarted(t, err)
+		t.Cleanup(peer.Stop)
+		cluster = append(cluster, peer)
+	}
+	return cluster
+}
+
 // StartPgBouncer returns the URL of a database through a pooler in transaction mode.
 func StartPgBouncer(t testing.TB, databaseURL string) string {
 	t.Helper()

@@ -1,8 +1,10 @@
 package servers
 
 import (
+	"bytes"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/user"
 	"path/filepath"
 	"slices"
@@ -93,6 +95,24 @@ func (p *Postgres) Crash() { p.box.kill(p.program) }
 
 // Stop ends the server and deletes its data.
 func (p *Postgres) Stop() { p.box.remove() }
+
+// CopyDatabase dumps one database and restores it into another, which is empty.
+func CopyDatabase(fromURL, toURL string) error {
+	bin, err := postgresFolder()
+	if err != nil {
+		return err
+	}
+	dump, err := exec.Command(filepath.Join(bin, "pg_dump"), "--format=custom", fromURL).Output()
+	if err != nil {
+		return fmt.Errorf("pg_dump: %w", err)
+	}
+	restore := exec.Command(filepath.Join(bin, "pg_restore"), "--exit-on-error", "--dbname", toURL)
+	restore.Stdin = bytes.NewReader(dump)
+	if out, err := restore.CombinedOutput(); err != nil {
+		return fmt.Errorf("pg_restore: %w\n%s", err, out)
+	}
+	return nil
+}
 
 func postgresFolder() (string, error) {
 	candidates, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb") // the pattern is well formed

@@ -18,9 +18,14 @@ type Rabbit struct {
 	Addr string
 	// TLSAddr is where it speaks TLS, if the settings include ssl_options.
 	TLSAddr string
+	// Node is its name in a cluster.
+	Node string
 
 	box     *sandbox
 	program string
+	// The brokers of a cluster share Erlang's port mapper, and the home that holds its cookie.
+	mapperPort int
+	home       string
 }
 
 // Erlang's schedulers spin while idle unless told not to, which starves the tests beside them.
@@ -28,7 +33,25 @@ const erlangFlags = "+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false -
 
 // StartRabbit starts a broker with RabbitMQ's defaults, changed by settings that are lines of
 // rabbitmq.conf. RABBITMQ_SERVER names its program; otherwise that is Debian's or the one on PATH.
-func StartRabbit(settings ...string) (*Rabbit, error) {
+func StartRabbit(settings ...string) (*Rabbit, error) { return startRabbit(nil, settings) }
+
+// StartPeer starts another broker, in a cluster with this one. Stop it before this one.
+func (r *Rabbit) StartPeer() (*Rabbit, error) {
+	peer, err := startRabbit(r, nil)
+	if err != nil {
+		return nil, err
+	}
+	for _, command := range [][]string{{"stop_app"}, {"reset"}, {"join_cluster", r.Node}, {"start_app"}} {
+		if _, err := peer.Ctl(command...); err != nil {
+			peer.Stop()
+			return nil, err
+		}
+	}
+	return peer, nil
+}
+
+// startRabbit starts a broker that can reach first, unless that is nil.
+func startRabbit(first *Rabbit, settings []string) (*Rabbit, error) {
 	// Debian's rabbitmq-server on PATH is a wrapper that switches to the system's broker account.
 	candidates := []string{"/usr/lib/rabbitmq/bin/rabbitmq-server", "rabbitmq-server"}
 	if program := os.Getenv("RABBITMQ_SERVER"); program != "" {
@@ -43,14 +66,14 @@ func StartRabbit(settings ...string) (*Rabbit, error) {
 		return nil, err
 	}
 	r := &Rabbit{box: box, program: program}
-	if err := r.create(strings.Join(settings, "\n")); err != nil {
+	if err := r.create(first, strings.Join(settings, "\n")); err != nil {
 		r.Stop()
 		return nil, err
 	}
 	return r, nil
 }
 
-func (r *Rabbit) create(settings string) error {
+func (r *Rabbit) create(first *Rabbit, settings string) error {
 	ports, err := freePorts(5)
 	if err != nil {
 		return err
@@ -62,17 +85,21 @@ func (r *Rabbit) create(settings string) error {
 		r.TLSAddr = loopback(ports[1])
 		settings += "listeners.ssl.1 = " + r.TLSAddr + "\n"
 	}
+	r.Node, r.mapperPort, r.home = "sagabus"+strconv.Itoa(ports[0])+"@localhost", ports[2], r.box.dir
+	if first != nil {
+		r.mapperPort, r.home = first.mapperPort, first.home
+	}
 	bin := filepath.Dir(r.program)
 	r.box.env = []string{
-		"HOME=" + r.box.dir,
+		"HOME=" + r.home,
 		"PATH=" + bin + string(os.PathListSeparator) + os.Getenv("PATH"),
 		"LANG=C.UTF-8",
 		"ERL_EPMD_ADDRESS=127.0.0.1",
-		"ERL_EPMD_PORT=" + strconv.Itoa(ports[2]),
+		"ERL_EPMD_PORT=" + strconv.Itoa(r.mapperPort),
 		"RABBITMQ_DIST_PORT=" + strconv.Itoa(ports[3]),
 		"RABBITMQ_CTL_DIST_PORT_MIN=" + strconv.Itoa(ports[4]),
 		"RABBITMQ_CTL_DIST_PORT_MAX=" + strconv.Itoa(ports[4]),
-		"RABBITMQ_NODENAME=sagabus" + strconv.Itoa(ports[0]) + "@localhost",
+		"RABBITMQ_NODENAME=" + r.Node,
 		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=" + erlangFlags,
 		"RABBITMQ_CTL_ERL_ARGS=" + erlangFlags,
 		"RABBITMQ_CONF_ENV_FILE=" + r.box.path("absent.conf"),
@@ -89,6 +116,9 @@ func (r *Rabbit) create(settings string) error {
 	)
 	if err != nil {
 		return err
+	}
+	if first != nil {
+		return r.Start()
 	}
 	// Left to Erlang, its port mapper would become a daemon and outlive us.
 	epmd, ok := firstProgram(filepath.Join(bin, "epmd"), "epmd")
