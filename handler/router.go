@@ -172,6 +172,9 @@ func (r *router) bind(m *engine.Message, t *routedType, kind wiring.Kind, plan *
 			unbound[route.Saga] = err
 		}
 	}
+	if m.Headers[transport.HeaderContentEncoding] != "" {
+		body.Value = nil // it waits for its turn packed, and is decoded again then
+	}
 	switch {
 	case len(unbound) > 0:
 		return unbound[slices.Min(slices.Collect(maps.Keys(unbound)))]

@@ -115,18 +115,25 @@ func (e *Engine) consume(ctx context.Context, consumer transport.Consumer, windo
 }
 
 func (e *Engine) receive(s *session, consumer transport.Consumer) error {
+	var deliveries []transport.Delivery
 	for {
-		if err := e.inMemory.below(s.life, 10*e.Window, maxBytes); err != nil {
+		err := e.inMemory.below(s.life, 10*e.Window, maxBytes)
+		if err != nil {
 			return err
 		}
-		deliveries, err := consumer.Receive(s.life)
-		if err != nil {
-			return fmt.Errorf("receive from queue %s: %w", e.Endpoint, err)
+		if len(deliveries) == 0 {
+			if deliveries, err = consumer.Receive(s.life); err != nil {
+				return fmt.Errorf("receive from queue %s: %w", e.Endpoint, err)
+			}
 		}
-		jobs, bytes := make([]*job, len(deliveries)), 0
-		for i, d := range deliveries {
-			jobs[i] = e.deliveredJob(s, d)
-			bytes += jobs[i].size
+		// Some at a time, as small deliveries can unpack to large messages.
+		jobs, bytes := make([]*job, 0, len(deliveries)), 0
+		for ; len(deliveries) > 0 && bytes < groupBytes; deliveries = deliveries[1:] {
+			j := e.deliveredJob(s, deliveries[0])
+			jobs, bytes, deliveries[0] = append(jobs, j), bytes+j.size, transport.Delivery{}
+		}
+		if err := e.screen(s.life, jobs); err != nil {
+			return err
 		}
 		s.open.add(len(jobs), 0)
 		e.inMemory.add(len(jobs), bytes)

@@ -73,7 +73,8 @@ func (e *Engine) deliveredJob(s *session, d transport.Delivery) *job {
 	case d.Redelivered:
 		j.strike = sqldb.Hash(e.Endpoint, j.ID())
 	}
-	return e.route(j)
+	j.size = weigh(j.Message.Message)
+	return j
 }
 
 func (e *Engine) parkedJob(p *store.Parked) *job {
@@ -81,16 +82,16 @@ func (e *Engine) parkedJob(p *store.Parked) *job {
 	if p.Claims > 1 { // an earlier lease ran out
 		j.strike = p.ID
 	}
-	return e.route(j)
+	j.size = weigh(j.Message.Message)
+	return j
 }
 
-func (e *Engine) route(j *job) *job {
-	j.size = j.Size()
+func (e *Engine) route(j *job) {
 	if held, err := sqldb.ParseID(j.ID()); j.Type() == typeHoldEnded && err == nil {
 		// It names the key so as to wait behind a message that is about to take it.
 		key, _ := sqldb.ParseID(j.Headers[headerHeldKey])
 		j.holdEnd, j.refs = held, []store.ID{held, key}
-		return j
+		return
 	}
 	j.planErr = Protect(func() error { return e.Route(&j.Message, &j.plan) })
 	if j.planErr != nil {
@@ -107,7 +108,6 @@ func (e *Engine) route(j *job) *job {
 		}
 	}
 	j.resolve(&store.Snapshot{})
-	return j
 }
 
 // nextArrival is the time in microseconds, made to rise strictly. Only the intake calls it.

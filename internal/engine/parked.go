@@ -50,18 +50,21 @@ func (s *parkedSet) all() []store.ID {
 	return slices.Collect(maps.Keys(s.revisions))
 }
 
-// adopt makes jobs of the rows that are not in memory yet.
+// adopt makes jobs of the rows that are not in memory yet, unless the engine is stopping.
 func (e *Engine) adopt(rows []store.Parked, claimed bool) (jobs []*job) {
 	for _, row := range rows {
-		if !e.parked.add(&row) {
-			continue
+		if e.parked.add(&row) {
+			jobs = append(jobs, e.parkedJob(&row))
 		}
-		j := e.parkedJob(&row)
+	}
+	if e.screen(e.receiving, jobs) != nil {
+		return nil
+	}
+	for _, j := range jobs {
 		e.inMemory.add(1, j.size)
 		if j.claimed = claimed; claimed {
 			e.claimed.add(1, j.size)
 		}
-		jobs = append(jobs, j)
 	}
 	return jobs
 }

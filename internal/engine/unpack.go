@@ -10,6 +10,15 @@ import (
 	"github.com/sagabus/sagabus/transport"
 )
 
+// weigh returns what a message counts for in memory, where a handler has it unpacked.
+func weigh(m transport.Message) int {
+	if m.Headers[transport.HeaderContentEncoding] == "" {
+		return m.Size()
+	}
+	body, _ := Unpack(m) // routing reports the error
+	return m.Size() + len(body)
+}
+
 // Unpack returns a message's body without its content encoding.
 func Unpack(m transport.Message) ([]byte, error) {
 	switch encoding := m.Headers[transport.HeaderContentEncoding]; encoding {

@@ -83,6 +83,11 @@ func (s *Store) SetStrikes(ctx context.Context, id ID, count int64) error {
 	})
 }
 
+// ClearStrikes forgets the counts.
+func (s *Store) ClearStrikes(ctx context.Context, ids []ID) error {
+	return s.exec(ctx, "DELETE FROM {strikes} WHERE id {in}", ids)
+}
+
 func writeStrikes(tx *sqldb.Tx, rows ...*strikeRow) error {
 	var batch sqldb.Batch
 	strikes.Insert(tx.Dialect, &batch, rows, sqldb.Replace("strikes", "expires"))
