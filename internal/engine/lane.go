@@ -14,6 +14,9 @@ const (
 	// A lane starts no further job after laneTime or laneBytes, so that what it has done commits.
 	laneTime  = 100 * time.Millisecond
 	laneBytes = 4 << 20
+	// A lane that adds lightChange bytes or more keeps its slot until they are written, so that handlers
+	// cannot fill the memory faster than the database empties it.
+	lightChange = 16 << 10
 	// After lockAfter losses in a row, a lane locks its instances before it runs, so that no process
 	// loses a busy instance for ever.
 	lockAfter = 3
@@ -101,7 +104,7 @@ func (l *lane) run() {
 		l.runJobs()
 	}
 	returned = true
-	if l.tx == nil && !l.lost && l.applied > l.committed {
+	if l.tx == nil && !l.lost && l.applied > l.committed && l.change.Size() < l.bytes+lightChange {
 		// The usual case: nobody waits for the commit, and the lane's slot is free at once.
 		l.commits.put(commit{l.change, l.hasFailures(), func() {
 			l.settle()
