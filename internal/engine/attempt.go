@@ -153,6 +153,7 @@ func (a *Attempt) run(calls []call) error {
 		err = overdue(a.deadline, err)
 	case a.shared && (outage != nil && !interrupted(err) || sqldb.IsContention(err) || sqldb.IsUnavailable(err)):
 		a.void = true
+		l.noteOutage(outage)
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
@@ -87,9 +88,18 @@ func (e *Engine) commitIn(tx *sqldb.Shared, change *store.Change) error {
 		return errLost
 	})
 	if change.Lost = err != nil; err == nil {
+		e.monitor.recovered(partCommit)
 		e.follow(changes, leased)
 	}
+	e.noteOutage(err)
 	return err
+}
+
+// noteOutage tells the monitor if a lane's own transaction has failed for the database's sake.
+func (e *Engine) noteOutage(err error) {
+	if err != nil && !errors.Is(err, errLost) && !sqldb.IsContention(err) && !sqldb.IsRejection(err) {
+		e.monitor.failed(e.handling, partCommit, err)
+	}
 }
 
 // follow sets going what committed changes have left to do.

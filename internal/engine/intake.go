@@ -18,6 +18,9 @@ const (
 	paceTime   = 10 * time.Second
 	minWindow  = 8
 
+	// A session is a recovery only once it has lasted provenAfter, or one that fails at once would
+	// start the backoff anew.
+	provenAfter    = 500 * time.Millisecond
 	connectTimeout = 30 * time.Second
 	ackTimeout     = 10 * time.Second
 )
@@ -59,7 +62,6 @@ func (e *Engine) intake(ctx context.Context) error {
 		consumer, err := e.connect(ctx, window)
 		if err == nil {
 			connected = true
-			e.monitor.recovered(partReceive)
 			e.readyOnce()
 			window, err = e.consume(ctx, consumer, window)
 		}
@@ -94,6 +96,11 @@ func (e *Engine) consume(ctx context.Context, consumer transport.Consumer, windo
 	var helpers sync.WaitGroup
 	helpers.Go(func() { s.sendAcks(acking, consumer) })
 	helpers.Go(func() { s.takePace(e.Window) })
+	helpers.Go(func() {
+		if pause(s.life, provenAfter); s.life.Err() == nil {
+			e.monitor.recovered(partReceive)
+		}
+	})
 
 	s.end(e.receive(s, consumer))
 	cause := context.Cause(s.life)

@@ -114,6 +114,12 @@ func (t *tally) finished() int {
 	return t.falls
 }
 
+func (t *tally) isEmpty() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.jobs == 0
+}
+
 // below waits until there are fewer than so many jobs and bytes, or ctx ends.
 func (t *tally) below(ctx context.Context, jobs, bytes int) error {
 	for {

@@ -78,6 +78,10 @@ func (e *Engine) pollParked(ctx context.Context) {
 			continue
 		}
 		e.monitor.recovered(partPoll)
+		if e.inMemory.isEmpty() { // the work that failed has gone to another process
+			e.monitor.recovered(partLoad)
+			e.monitor.recovered(partCommit)
+		}
 		e.parkedDue.wait(ctx, wait)
 	}
 }

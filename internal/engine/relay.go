@@ -127,6 +127,9 @@ func (r *Relay) step(ctx context.Context) (wait time.Duration, outage bool) {
 			r.nextPoll = time.Now().Add(r.monitor.failed(ctx, partOutbox, err))
 		} else {
 			r.monitor.recovered(partOutbox)
+			if len(r.unsent) == 0 && r.bytes.Load() == 0 { // what failed to go has gone with another process
+				r.monitor.recovered(partSend)
+			}
 		}
 	}
 	if len(r.unsent) > 0 {
