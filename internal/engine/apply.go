@@ -62,9 +62,15 @@ func (l *lane) handle(j *job) bool {
 		return true
 	}
 	a := &Attempt{}
+	var earlier error // of an attempt that is not in the store yet
 	for number := j.attempts() + 1; len(calls) > 0; number++ {
 		a = &Attempt{Message: &j.Message, Name: j.plan.Name, Number: number, lane: l}
 		err := a.run(calls)
+		if a.void && earlier != nil && l.handling.Err() != nil { // the next process goes on counting
+			l.fail(j, earlier, number-1)
+			l.record(j)
+			return false
+		}
 		if a.void {
 			l.setback = true
 			return false
@@ -80,6 +86,7 @@ func (l *lane) handle(j *job) bool {
 			l.record(j)
 			return !j.plan.Alone || l.flush() == nil
 		}
+		earlier = err
 		l.monitor.Count(Retried, j.plan.Name, 0)
 	}
 	if len(calls)+len(aside) == 0 {
