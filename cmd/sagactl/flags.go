@@ -156,13 +156,19 @@ func (f *messageFlags) state() string { return string(cmp.Or(f.State, admin.Dead
 
 // acting completes a command that changes something with its operation.
 func (a *app) acting(cmd *cobra.Command, do operation) *cobra.Command {
-	cmd.Flags().StringVar(&a.by.Name, "as", "", "who is acting, for the record (or $SAGABUS_ACTOR; default: user@host)")
+	a.actorFlag(cmd)
 	cmd.Flags().StringVar(&a.by.Note, "note", "", "why, for the record")
 	return a.on(cmd, func(ctx context.Context, ops *admin.Client, args []string) error {
-		a.by.Name = cmp.Or(a.setting(a.by.Name, "SAGABUS_ACTOR"), account())
+		a.by.Name = a.actorName()
 		return do(ctx, ops, args)
 	})
 }
+
+func (a *app) actorFlag(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&a.by.Name, "as", "", "who is acting, for the record (or $SAGABUS_ACTOR; default: user@host)")
+}
+
+func (a *app) actorName() string { return cmp.Or(a.setting(a.by.Name, "SAGABUS_ACTOR"), account()) }
 
 // account names the operating system's user, who in a container may have only a number.
 func account() string {

@@ -80,7 +80,7 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Look:", a.status(), a.why(), a.instances(), a.history(), a.dead(), a.messages(), a.message(), a.audit())
+	group("Look:", a.status(), a.why(), a.instances(), a.history(), a.dead(), a.messages(), a.message(), a.audit(), a.dashboard())
 	group("Mend:", a.retry(), a.edit(), a.discard(), a.timeout(), a.workflow(), a.deleteInstance(), a.outbox())
 	group("Set up:", a.migrate())
 	return root

@@ -40,6 +40,8 @@ type Message struct {
 	Saga       string `json:"saga,omitempty"`
 	Key        Key    `json:"key,omitzero"`
 	InstanceID string `json:"instance_id,omitempty"`
+	// SentBy is the instance that sent it, if one did. That may be one of another store.
+	SentBy string `json:"sent_by,omitempty"`
 	// Only, if set, is the one saga that a retry reaches. The other handlers have had the message.
 	Only string `json:"only,omitempty"`
 
@@ -71,7 +73,7 @@ func viewMessage(p *store.Parked) Message {
 	until := map[State]store.Instant{Held: p.Until, Retrying: p.Due, Late: p.Expires}[State(p.State)]
 	return Message{
 		ID: p.ID.String(), MessageID: p.MessageID, Revision: p.Revision, Endpoint: p.Endpoint, State: State(p.State), Type: p.Type,
-		Saga: p.Saga, Key: Key(p.KeyName), InstanceID: idText(p.Instance), Only: p.Only,
+		Saga: p.Saga, Key: Key(p.KeyName), InstanceID: idText(p.Instance), SentBy: idText(store.SenderOf(p.MessageID)), Only: p.Only,
 		Cause: p.Cause, Reason: p.Reason, Attempts: p.Attempts, Sender: p.User,
 		Arrived: store.Instant(p.Arrival).Time(), Parked: p.Parked.Time(), Until: dueTime(until),
 	}

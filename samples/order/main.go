@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -23,7 +24,13 @@ const patience = 2 * time.Second
 func main() {
 	var flags wire.Flags
 	flags.Register()
-	wire.Main(func(ctx context.Context) error { return run(ctx, flags, os.Stdout) })
+	withDashboard := flag.Bool("dashboard", false, "keep a busy shop running, and serve its dashboard")
+	wire.Main(func(ctx context.Context) error {
+		if *withDashboard {
+			return runDashboard(ctx, flags, os.Stdout)
+		}
+		return run(ctx, flags, os.Stdout)
+	})
 }
 
 func run(ctx context.Context, flags wire.Flags, out io.Writer) error {
