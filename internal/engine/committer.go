@@ -27,20 +27,20 @@ func (e *Engine) commitGroups(ctx context.Context) {
 	for e.commits.await(ctx) {
 		group := e.commits.takeUpTo(commitBytes, func(c commit) int { return c.change.Size() + changeOverhead })
 		if len(group) > 0 {
-			e.commitGroup(ctx, group)
+			e.commitGroup(ctx, group, e.Store.Commit)
 		}
 	}
 }
 
 // commitGroup outlasts an outage, so that handlers need not run again.
-func (e *Engine) commitGroup(ctx context.Context, group []commit) {
+func (e *Engine) commitGroup(ctx context.Context, group []commit, write func(context.Context, []*store.Change, bool) error) {
 	for len(group) > 0 {
 		changes := make([]*store.Change, len(group))
 		for i, c := range group {
 			changes[i] = c.change
 		}
 		leased := e.relay.hasRoom()
-		err := e.Store.Commit(ctx, changes, leased)
+		err := write(ctx, changes, leased)
 		switch onePartAtFault := sqldb.IsContention(err) && e.Store.DB().Postgres || sqldb.IsRejection(err); {
 		case err == nil:
 			e.monitor.recovered(partCommit)
@@ -50,7 +50,10 @@ func (e *Engine) commitGroup(ctx context.Context, group []commit) {
 			}
 			return
 		case onePartAtFault && len(group) > 1:
-			e.commitGroup(ctx, group[:len(group)/2])
+			if sqldb.IsContention(err) { // the group has waited once, and its parts do not wait again
+				write = e.Store.CommitAtOnce
+			}
+			e.commitGroup(ctx, group[:len(group)/2], write)
 			group = group[len(group)/2:]
 		case onePartAtFault || e.receiving.Err() != nil:
 			if !sqldb.IsContention(err) {

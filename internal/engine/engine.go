@@ -70,6 +70,8 @@ type Engine struct {
 	claiming  sync.Mutex // held from claiming parked rows until they count as in memory
 	adopting  sync.Mutex // held from adding rows to parked until their jobs are in arrived or pending
 
+	lockWaiters *semaphore.Weighted
+
 	inMemory, claimed tally
 	lastArrival       int64
 
@@ -87,6 +89,7 @@ func New(config Config, monitor *Monitor, relay *Relay) *Engine {
 		parked: parkedSet{revisions: map[store.ID]int64{}}, parkedDue: newSignal(),
 		drained: make(chan struct{}), ready: make(chan struct{}), described: make(chan struct{}),
 	}
+	e.lockWaiters = semaphore.NewWeighted(int64(min(maxLockWaiters, 1+config.Concurrency/4)))
 	e.readyOnce = sync.OnceFunc(func() { close(e.ready) })
 	e.describedOnce = sync.OnceFunc(func() { close(e.described) })
 	return e

@@ -21,6 +21,8 @@ const (
 	// loses a busy instance for ever.
 	lockAfter = 3
 	lockWait  = 5 * time.Second
+	// Few lanes wait for locks at once, as each has a slot and a connection meanwhile.
+	maxLockWaiters = 8
 )
 
 // errLost ends an attempt whose lane must load again. Handlers see it only from their transaction.
@@ -112,7 +114,7 @@ func (l *lane) run() {
 		}})
 		return
 	}
-	_ = l.flush() // it sets lost
+	_ = l.flush()    // it sets lost
 	_ = l.rollback() // of a lock that no job needed
 	l.end()
 }
@@ -143,6 +145,10 @@ func (l *lane) admits(j *job) bool {
 }
 
 func (l *lane) lock() bool {
+	if !l.lockWaiters.TryAcquire(1) {
+		return false
+	}
+	defer l.lockWaiters.Release(1)
 	ctx, cancel := context.WithTimeout(l.receiving, lockWait)
 	defer cancel()
 	var err error
@@ -151,10 +157,21 @@ func (l *lane) lock() bool {
 	}
 	locked := false
 	err = l.tx.Use(ctx, func(tx *sqldb.Tx) (err error) {
-		locked, err = l.change.Lock(tx)
+		if err = tx.EndIfIdleFor(l.longestDeadline()); err == nil {
+			locked, err = l.change.Lock(tx)
+		}
 		return err
 	})
 	return locked && err == nil
+}
+
+func (l *lane) longestDeadline() (longest time.Duration) {
+	for _, j := range l.jobs {
+		for _, t := range j.plan.Targets {
+			longest = max(longest, t.Deadline)
+		}
+	}
+	return longest
 }
 
 // flush commits the jobs applied so far, and waits for the outcome. It returns errLost, or the

@@ -143,6 +143,23 @@ func acquire(ctx context.Context, slots chan struct{}) (release func(), err erro
 	}
 }
 
+// EndIfIdleFor has PostgreSQL end the transaction after a silence well past pause, so that a frozen
+// process cannot keep its locks.
+func (tx *Tx) EndIfIdleFor(pause time.Duration) error {
+	limit := min(pause, 24*time.Hour) + 10*time.Second
+	return tx.setLocal("idle_in_transaction_session_timeout", limit)
+}
+
+// WaitForNoLock makes the transaction's statements fail at once on a locked row.
+func (tx *Tx) WaitForNoLock() error { return tx.setLocal("lock_timeout", time.Millisecond) }
+
+func (tx *Tx) setLocal(timeout string, d time.Duration) error {
+	if !tx.Postgres {
+		return nil
+	}
+	return tx.Script("SET LOCAL " + timeout + " = " + strconv.FormatInt(d.Milliseconds(), 10))
+}
+
 // Script runs expanded statements that take no arguments, in one round trip.
 func (tx *Tx) Script(text string) error {
 	_, err := tx.conn.ExecContext(tx.ctx, text)

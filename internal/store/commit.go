@@ -14,6 +14,16 @@ func (s *Store) Commit(ctx context.Context, changes []*Change, leased bool) erro
 	return s.db.Write(ctx, func(tx *sqldb.Tx) error { return s.Write(tx, changes, leased) })
 }
 
+// CommitAtOnce is Commit that fails in place of waiting for a locked row.
+func (s *Store) CommitAtOnce(ctx context.Context, changes []*Change, leased bool) error {
+	return s.db.Write(ctx, func(tx *sqldb.Tx) error {
+		if err := tx.WaitForNoLock(); err != nil {
+			return err
+		}
+		return s.Write(tx, changes, leased)
+	})
+}
+
 // Write is Commit in the caller's transaction.
 func (s *Store) Write(tx *sqldb.Tx, changes []*Change, leased bool) error {
 	held, err := s.claim(tx, changes)

@@ -79,7 +79,11 @@ func claimDue[T any](ctx context.Context, s *Store, table sqldb.Table[T], endpoi
 
 // ClearOutbox deletes messages that have been sent.
 func (s *Store) ClearOutbox(ctx context.Context, ids []ID) error {
-	return s.exec(ctx, "DELETE FROM {outbox} WHERE id {in}", ids)
+	err := s.exec(ctx, "DELETE FROM {outbox} WHERE id {in}", ids)
+	if sqldb.IsContention(err) { // a locked row is left, and sent again
+		return s.exec(ctx, "DELETE FROM {outbox} WHERE id IN (SELECT id FROM {outbox} WHERE id {in} {skip locked})", ids)
+	}
+	return err
 }
 
 // RefuseOutbox records why the transport refused messages, and when to try them again.
