@@ -32,6 +32,7 @@ func (h *Handling[S, M]) erased() *answer[S] { return &h.answer }
 
 // On takes a message of type M as an answer. Apply copies what matters into the state, and returns what
 // any step may: nil to go on, [workflow.Fail] for a refusal, or [workflow.Suspend] to go on waiting.
+// In a wait for several answers, [workflow.Proceed] goes on without the rest.
 func On[S any, M handler.Message](apply func(r *workflow.Run[S], message M) error) *Handling[S, M] {
 	a := answer[S]{incomplete: apply == nil}
 	a.MessageType, a.mistake = describe[M]()

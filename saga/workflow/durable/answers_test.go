@@ -210,6 +210,18 @@ func TestAFanOutGathersOneAnswerForEachItem(t *testing.T) {
 	})
 }
 
+func TestAFanOutCanSettleForItsFirstAnswer(t *testing.T) {
+	each(t, func(_ *testing.T, w *world) {
+		enough := durable.On(func(*run, yes) error { return workflow.Proceed })
+		w.deploy(defineParts(lateNotes[yes](), version(1, durable.FanOut("fan", items, send("each").Await(enough)), ask("ask"))))
+		w.Deliver(begin{"j", 2})
+		w.replyTo(w.requests("fan")[1], yes{"first"})
+		w.replyTo(w.requests("fan")[0], yes{"second"})
+		w.at(workflow.Waiting, "ask")
+		w.handledLate("{second} ")
+	})
+}
+
 func TestWhatIsKeptIsBounded(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		w.deploy(defineParts(events, version(1, workflow.Foreach("l", items, durable.Await("wait", onEventFor("l"))))))

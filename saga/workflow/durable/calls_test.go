@@ -83,6 +83,18 @@ func TestHowACallEndsDecidesWhatIsUndone(t *testing.T) {
 	}
 }
 
+func TestACallThatRunsIntoItsDeadlineSpendsOneAttempt(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		var o outside
+		o.set("a", rig.NewGate().Pass)
+		w.flow = define(o.call("a").Retry(handler.Retry{Attempts: 1}).UndoIfUnsure(durable.Call("check", func(context.Context, *run, string) error { return nil })))
+		w.Start(handler.Config{Deadline: 200 * time.Millisecond}, w.flow)
+		w.Deliver(begin{ID: "j"})
+		w.ended("failed at a: attempt 1: context deadline exceeded")
+		o.want(t, "a")
+	})
+}
+
 func TestAFailureBranchTakesThePlaceOfUndoing(t *testing.T) {
 	each(t, func(_ *testing.T, w *world) {
 		var o outside

@@ -88,11 +88,14 @@ func sessionIn(ctx context.Context) *session {
 }
 
 // shouldPause commits what must not be lost to a later step's error: a call, or the decision to undo.
-// The next call needs no pause, as it begins with a commit.
+// The next call needs no pause, as it begins with a commit, unless the time is up and it could not begin.
 func shouldPause(ctx context.Context, next *workflow.Outline) bool {
 	s := sessionIn(ctx)
 	s.steps++
-	return next.Kind != flowshape.KindCall && (s.called || next.InUndo && !s.wasUndoing || s.steps > stepsPerCommit)
+	if next.Kind == flowshape.KindCall && ctx.Err() == nil {
+		return false
+	}
+	return s.called || next.InUndo && !s.wasUndoing || s.steps > stepsPerCommit
 }
 
 // suspend makes pending the step that the instance waits at, in place of any earlier one.
