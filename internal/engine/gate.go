@@ -66,6 +66,10 @@ func (g *gate) start(ctx context.Context, l *lane) {
 		first.session.narrow()
 	}
 	go func() {
+		if s := first.session; s != nil {
+			s.running.Add(1)
+			defer s.running.Add(-1)
+		}
 		defer leave()
 		defer l.slots.Release(slots)
 		growStack()

@@ -37,7 +37,10 @@ type session struct {
 	acks   *mailbox[uint64]
 
 	acknowledged atomic.Int64 // since the pace was last taken
-	pace         atomic.Int64 // jobs in the last paceTime
+	running      atomic.Int64 // lanes
+	// pace is the jobs done in the last paceTime, and two for each running lane: handlers that take
+	// longer than that must still fill their slots.
+	pace atomic.Int64
 }
 
 func (s *session) acknowledge(tag uint64) {
@@ -167,8 +170,8 @@ func (s *session) sendAcks(ctx context.Context, consumer transport.Consumer) {
 // takePace measures the session, and ends it once a narrowed window has become much too small.
 func (s *session) takePace(most int) {
 	for pause(s.life, paceTime); s.life.Err() == nil; pause(s.life, paceTime) {
-		s.pace.Store(s.acknowledged.Swap(0))
-		if s.window < most && int(s.pace.Load()) >= 4*s.window {
+		s.pace.Store(s.acknowledged.Swap(0) + 2*s.running.Load())
+		if s.window < most && int(s.pace.Load()) >= 2*s.window {
 			s.end(errResize)
 		}
 	}
