@@ -18,7 +18,8 @@ const (
 	watchInterval = time.Second
 )
 
-var errNacked = errors.New("the broker did not take the message: the queue may be full or without a leader")
+// A nack is a refusal, as it concerns one queue. An outage would hold up the whole outbox.
+var errNacked = sendable.Refuse("the broker did not take the message: the queue may be full or without a leader")
 
 // A rejection is a refusal of a message that was published: it came back, or its channel was closed.
 type rejection struct{ error }

@@ -61,11 +61,11 @@ func TestAMessageThatClosesTheChannelFailsAlone(t *testing.T) {
 	}
 }
 
-func TestAFullQueueIsAnOutageForItsMessageOnly(t *testing.T) {
+func TestAFullQueueRefusesItsMessageOnly(t *testing.T) {
 	broker := open(t, rabbitmq.Config{})
 	full := foreignQueue(t, amqp.Table{"x-max-length": int32(0), "x-overflow": "reject-publish"})
 	results := broker.Send(patiently(t), slices.Concat(to(full, "a"), to(declare(t, broker), "b")))
-	wantOutage(t, results[0])
+	wantRefused(t, results[0], "may be full")
 	must(t, results[1])
 }
 
