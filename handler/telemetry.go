@@ -120,7 +120,7 @@ func (t *telemetry) attempt(ctx context.Context, a *engine.Attempt, run func(con
 		t.duration.Record(ctx, time.Since(start).Seconds(), t.attributesOf(a.Name))
 	}
 	if err != nil {
-		span.SetStatus(codes.Error, store.Clean(err.Error(), 1<<10))
+		span.SetStatus(codes.Error, engine.LogText(err))
 		if first := traceparent(ctx); parent == "" && first != "" {
 			a.Annotate(headerFirstTrace, first)
 		}
@@ -138,7 +138,7 @@ func endSend(span trace.Span, row *store.Outgoing, err error) {
 		span.SetAttributes(messageAttributes(row.Message, cmp.Or(row.Queue, row.Topic))...)
 	}
 	if err != nil {
-		span.SetStatus(codes.Error, err.Error())
+		span.SetStatus(codes.Error, engine.LogText(err))
 	}
 	span.End()
 }

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -47,11 +46,8 @@ const (
 
 var partNames = [parts]string{"load", "commit", "poll", "upkeep", "outbox", "receive", "send"}
 
-const (
-	// A lasting trouble is logged once in remindEvery.
-	remindEvery = 30 * time.Second
-	maxLogText  = 1 << 10
-)
+// A lasting trouble is logged once in remindEvery.
+const remindEvery = 30 * time.Second
 
 // A Monitor keeps an endpoint's counts, health and log. It is safe for concurrent use.
 type Monitor struct {
@@ -107,10 +103,13 @@ func (m *Monitor) failed(ctx context.Context, p part, err error) time.Duration {
 	if t.err == nil {
 		t.since = now
 	}
+	if p < partReceive { // the store, whose errors may quote what was written
+		err = discreetError{err}
+	}
 	t.err, t.tries = fmt.Errorf("%s: %w", partNames[p], err), t.tries+1
 	if now.Sub(t.logged) >= remindEvery {
 		t.logged = now
-		m.log.Warn("sagabus is in trouble and keeps trying", "part", partNames[p], "for", now.Sub(t.since).Round(time.Second), "error", logText(err))
+		m.log.Warn("sagabus is in trouble and keeps trying", "part", partNames[p], "for", now.Sub(t.since).Round(time.Second), "error", store.Clean(err.Error(), maxLogText))
 	}
 	return backoff(20*time.Millisecond, 2*time.Second, t.tries)
 }
@@ -130,7 +129,7 @@ func (m *Monitor) refused(reason string, messages int) {
 	defer m.mu.Unlock()
 	if time.Since(m.lastRefusal) >= remindEvery {
 		m.lastRefusal = time.Now()
-		m.log.Warn("the transport refuses messages, which wait in the outbox", "messages", messages, "error", logText(errors.New(reason)))
+		m.log.Warn("the transport refuses messages, which wait in the outbox", "messages", messages, "error", store.Clean(reason, maxLogText))
 	}
 }
 
@@ -179,11 +178,9 @@ func describe(p *store.Parked, err error) []slog.Attr {
 	add("key", p.Value)
 	add("parked", p.ID.String())
 	if err != nil {
-		attrs = append(attrs, slog.Int64("attempts", p.Attempts), slog.String("error", logText(err)))
+		attrs = append(attrs, slog.Int64("attempts", p.Attempts), slog.String("error", LogText(err)))
 	} else if p.State == store.Dead {
 		add("error", p.Cause)
 	}
 	return attrs
 }
-
-func logText(err error) string { return store.Clean(err.Error(), maxLogText) }
