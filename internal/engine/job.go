@@ -87,11 +87,13 @@ func (e *Engine) parkedJob(p *store.Parked) *job {
 }
 
 func (e *Engine) route(j *job) {
-	if held, err := sqldb.ParseID(j.ID()); j.Type() == typeHoldEnded && err == nil {
+	if j.Type() == typeHoldEnded {
 		// It names the key so as to wait behind a message that is about to take it.
-		key, _ := sqldb.ParseID(j.Headers[headerHeldKey])
-		j.holdEnd, j.refs = held, []store.ID{held, key}
-		return
+		held, _ := sqldb.ParseID(j.ID())
+		if key, _ := sqldb.ParseID(j.Headers[headerHeldKey]); !held.IsZero() && !key.IsZero() {
+			j.holdEnd, j.refs = held, []store.ID{held, key}
+			return
+		}
 	}
 	j.planErr = Protect(func() error { return e.Route(&j.Message, &j.plan) })
 	if j.planErr != nil {

@@ -130,9 +130,15 @@ func FaultOf(err error) Fault {
 // Protect calls the user's code, and turns a panic into an error with the stack as its detail.
 func Protect(call func() error) (err error) {
 	defer func() {
-		if cause := recover(); cause != nil {
+		if cause := recover(); cause != nil && err != nil {
+			err = fmt.Errorf("the returned error, a %T, is or wraps a nil pointer; return a plain nil for success: %v", err, cause)
+		} else if cause != nil {
 			err = &Fault{Err: fmt.Errorf("panic: %v", cause), Detail: string(debug.Stack())}
 		}
 	}()
-	return call()
+	if err = call(); err != nil {
+		// The error's methods are the user's code too, and elsewhere their panic would end the process.
+		_, _ = err.Error(), errors.Is(err, errLost)
+	}
+	return err
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/sagabus/sagabus/transport"
 )
@@ -21,7 +22,7 @@ func weigh(m transport.Message) int {
 
 // Unpack returns a message's body without its content encoding.
 func Unpack(m transport.Message) ([]byte, error) {
-	switch encoding := m.Headers[transport.HeaderContentEncoding]; encoding {
+	switch encoding := m.Headers[transport.HeaderContentEncoding]; strings.ToLower(encoding) {
 	case "":
 		return m.Body, nil
 	case "gzip":
