@@ -34,7 +34,7 @@ func (p *printer) status(endpoints []admin.Endpoint) {
 		return
 	}
 	table(p, "", "ENDPOINT,LIVE,HELD,RETRYING,LATE,DEAD,LAST STARTED", endpoints, func(e admin.Endpoint) []string {
-		return []string{e.Name, number(e.Instances.Count), number(e.Held.Count), number(e.Retrying.Count), number(e.Late.Count), number(e.Dead.Count), p.relative(e.Started)}
+		return []string{e.Name, live(e.Instances), number(e.Held.Count), number(e.Retrying.Count), number(e.Late.Count), number(e.Dead.Count), p.relative(e.Started)}
 	})
 	var sagas, troubles [][]string
 	for _, e := range endpoints {
@@ -63,18 +63,25 @@ func (p *printer) status(endpoints []admin.Endpoint) {
 	p.grid("  ", troubles)
 }
 
+func live(c admin.Count) string {
+	if c.Estimated {
+		return "~" + number(c.Count)
+	}
+	return number(c.Count)
+}
+
 func (p *printer) sagaRows(endpoint string, s admin.Saga) (rows [][]string) {
 	name, rest := s.Name, s.Instances.Count
 	if s.Retired {
 		name = fmt.Sprint(name, " (no longer run)")
 	}
 	for _, status := range s.Statuses[:min(len(s.Statuses), shownStatuses)] {
-		rows = append(rows, []string{endpoint, name, cut(status.Status, 50), number(status.Count.Count), p.relative(status.Oldest)})
+		rows = append(rows, []string{endpoint, name, cut(status.Status, 50), live(status.Count), p.relative(status.Oldest)})
 		rest -= status.Count.Count
 	}
 	switch {
 	case rest > 0:
-		return append(rows, []string{endpoint, name, "(others)", number(rest), ""})
+		return append(rows, []string{endpoint, name, "(others)", live(admin.Count{Count: rest, Estimated: s.Instances.Estimated}), ""})
 	case len(rows) == 0:
 		return [][]string{{endpoint, name, "", "", ""}}
 	}

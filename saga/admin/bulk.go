@@ -99,6 +99,9 @@ func (c *Client) RetryAll(ctx context.Context, by Actor, s *Selection, b Bulk) (
 		return start + store.Instant(float64(turn)/b.PerSecond*1e6)
 	}
 	outcome, err := c.each(ctx, by, KindRetry, s, b, func(tx *sqldb.Tx, rows []*store.Parked, done int) error {
+		if behind := c.store.Now() - due(done); behind > 0 && b.PerSecond != 0 {
+			start += behind // time that was lost is not made up for, as that would be a burst
+		}
 		return c.requeue(tx, rows, func(i int) store.Instant { return due(done + i) })
 	})
 	if outcome.Done > 0 && b.PerSecond != 0 {

@@ -50,3 +50,16 @@ func TestInstancesAreCountedAndPagedInOrderWhateverTheirStatuses(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyCommonStatusesOfALargeTableAreEstimated(t *testing.T) {
+	t.Parallel()
+	store := storetest.Open(t, testenv.PostgresURL(t), nil)
+	rig.Must(t, store.DB().Exec(`INSERT INTO sagabus_instances (id, endpoint, saga, revision, version, status, created, updated, meta, data)
+		SELECT decode(md5(n::text), 'hex'), 'e', 's', 1, 1, CASE WHEN n % 10 = 0 THEN 'rare' ELSE 'common' END, n, n, '{}', repeat('1', 1800)
+		FROM generate_series(1, 30010) AS n`).Error)
+	s := must(admin.New(store).Status(t.Context())).Endpoints[0].Sagas[0]
+	common, rare := s.Statuses[0].Count, s.Statuses[1].Count
+	if !s.Instances.Estimated || !common.Estimated || common.Count < 25_000 || common.Count > 29_000 || common.Oldest.UnixMicro() != 1 || rare.Estimated || rare.Count != 3001 {
+		t.Fatalf("got %+v", s)
+	}
+}

@@ -255,3 +255,21 @@ func TestMessagesAreFilteredAndPaged(t *testing.T) {
 		c.fails(err, admin.ErrInvalid, strconv.Itoa(admin.MaxLimit))
 	})
 }
+
+func TestAPacedRetryThatIsHeldUpMakesNoBurst(t *testing.T) {
+	eachWithChores(t, 300, func(c *chores) {
+		c.Stop()
+		var first int
+		var resumed time.Time
+		stall := func(o admin.Outcome) {
+			if first == 0 {
+				c.clock.Advance(time.Hour)
+				first, resumed = o.Done, c.clock.Now()
+			}
+		}
+		outcome := must(c.ops.RetryAll(c.Context(), ada, must(c.ops.Select(c.Context(), admin.MessageFilter{})), admin.Bulk{PerSecond: 1, Progress: stall}))
+		if want := resumed.Add(time.Duration(299-first) * time.Second); outcome.LastDue != want {
+			c.Fatalf("the last is due at %s, want %s", outcome.LastDue, want)
+		}
+	})
+}

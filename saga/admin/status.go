@@ -22,13 +22,16 @@ type Status struct {
 type Count struct {
 	Count  int64     `json:"count"`
 	Oldest time.Time `json:"oldest,omitzero"`
+	// Estimated is set if Count comes from a sample. That is so only for tens of thousands of live
+	// instances with one status, in a large store on PostgreSQL.
+	Estimated bool `json:"estimated,omitempty"`
 }
 
 func (c *Count) add(other Count) {
 	if c.Count == 0 || other.Count > 0 && other.Oldest.Before(c.Oldest) {
 		c.Oldest = other.Oldest
 	}
-	c.Count += other.Count
+	c.Count, c.Estimated = c.Count+other.Count, c.Estimated || other.Estimated
 }
 
 // Parked counts parked messages by their state.
@@ -103,7 +106,7 @@ type StatusCount struct {
 	Count
 }
 
-// Status counts everything, exactly and at one moment.
+// Status counts everything at one moment.
 func (c *Client) Status(ctx context.Context) (*Status, error) {
 	return read(ctx, c, func(tx *sqldb.Tx) (*Status, error) {
 		now, err := c.store.ReadClock(tx)
@@ -147,12 +150,19 @@ func (t tally) saga(n sagaName) *Saga {
 	return &e.Sagas[at]
 }
 
-// count asks for the oldest apart, as it is then the first row of the index.
-func (t tally) count(table, since string, c condition) (Count, error) {
-	var n, oldest int64
-	from := " FROM " + table + " WHERE " + c.text
-	err := t.tx.Each([]any{&n, &oldest}, nil, "SELECT (SELECT count(*)"+from+"), coalesce((SELECT min("+since+")"+from+"), 0)", slices.Concat(c.args, c.args)...)
-	return Count{n, store.Instant(oldest).Time()}, err
+func countOf(n, oldest int64) Count { return Count{Count: n, Oldest: store.Instant(oldest).Time()} }
+
+// countInstances counts them unless there is an estimate. It asks for the oldest apart, as that is
+// then the first row of the index.
+func (t tally) countInstances(c condition, estimate int64) (Count, error) {
+	n, oldest, from := estimate, int64(0), " FROM {instances} WHERE "+c.text
+	err := t.tx.Each([]any{&oldest}, nil, "SELECT coalesce(min(created), 0)"+from, c.args...)
+	if err == nil && estimate == 0 {
+		err = t.tx.Each([]any{&n}, nil, "SELECT count(*)"+from, c.args...)
+	}
+	count := countOf(n, oldest)
+	count.Estimated = estimate != 0
+	return count, err
 }
 
 func (t tally) descriptions() error {
@@ -174,6 +184,10 @@ func (t tally) instances() error {
 	if err != nil {
 		return err
 	}
+	estimates, err := estimateCommon(t.tx)
+	if err != nil {
+		return err
+	}
 	for _, name := range names {
 		shelves, err := shelvesOf(t.tx, name)
 		if err != nil {
@@ -181,7 +195,11 @@ func (t tally) instances() error {
 		}
 		s := t.saga(name)
 		for _, shelf := range shelves {
-			n, err := t.count("{instances}", "created", shelf.condition)
+			var estimate int64
+			if !shelf.isRest {
+				estimate = estimates[sagaStatus{name, shelf.status}]
+			}
+			n, err := t.countInstances(shelf.condition, estimate)
 			if err != nil {
 				return err
 			}
@@ -191,7 +209,7 @@ func (t tally) instances() error {
 		}
 		slices.SortStableFunc(s.Statuses, func(a, b StatusCount) int { return cmp.Compare(b.Count.Count, a.Count.Count) })
 		if s.IsWorkflow {
-			if s.Stuck, err = t.count("{instances}", "created", name.stuck()); err != nil {
+			if s.Stuck, err = t.countInstances(name.stuck(), 0); err != nil {
 				return err
 			}
 		}
@@ -206,7 +224,7 @@ func (t tally) parked() error {
 	var name sagaName
 	var n, oldest int64
 	return t.tx.Each([]any{&state, &name.endpoint, &name.saga, &n, &oldest}, func() {
-		count := Count{n, store.Instant(oldest).Time()}
+		count := countOf(n, oldest)
 		if t.endpoint(name.endpoint).of(state).add(count); name.saga != "" {
 			t.saga(name).of(state).add(count)
 		}
@@ -224,7 +242,7 @@ func (t tally) outbox() error {
 	var name string
 	var n, oldest int64
 	add := func(to func(*Endpoint) *Count, query string, args ...any) error {
-		return t.tx.Each([]any{&name, &n, &oldest}, func() { to(t.endpoint(name)).add(Count{n, store.Instant(oldest).Time()}) }, query, args...)
+		return t.tx.Each([]any{&name, &n, &oldest}, func() { to(t.endpoint(name)).add(countOf(n, oldest)) }, query, args...)
 	}
 	// The concatenation keeps the planner off the index of all rows.
 	err = add(func(e *Endpoint) *Count { return &e.Refused }, "SELECT endpoint || '', count(*), min(created) FROM {outbox} WHERE refusals > 0 GROUP BY 1")
