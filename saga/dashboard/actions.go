@@ -144,7 +144,7 @@ func (v *visit) act() error {
 	if err != nil {
 		return err
 	}
-	p := page{Template: "act", Title: cmp.Or(a.Question, a.Button), Data: question{a, s}}
+	p := page{Template: "act", Title: cmp.Or(a.Question, a.Button), Section: s.Section, Data: question{a, s}}
 	if v.posted() {
 		if err = a.take(v.r.Context(), v, s); err == nil {
 			return v.redirect(withNotice(s.After, a.Kind))

@@ -32,7 +32,17 @@ var functions = template.FuncMap{
 	"data":      func(data json.RawMessage) listing { return listingOf(admin.Body{Text: string(data)}) },
 	"list":      func(items ...string) []string { return items },
 	"caseOf":    caseOf,
-	"tell":      tell,
+	"own":       func(messageType string) string { return ownMessages[messageType] },
+	"isIdle":    isIdle,
+	"count":     count,
+}
+
+// count marks an estimate as one.
+func count(c admin.Count) string {
+	if c.Estimated {
+		return "~" + legible.Number(c.Count)
+	}
+	return legible.Number(c.Count)
 }
 
 func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }

@@ -29,7 +29,7 @@ func options(chosen string, all []option) []option {
 
 // Ages returns the options of a parameter that is an age.
 func (v *visit) Ages(name string) []option {
-	all := []option{{Text: "any time"}}
+	all := []option{{Text: "any"}}
 	for _, age := range [][2]string{{"5m", "5 minutes"}, {"1h", "an hour"}, {"6h", "6 hours"}, {"24h", "a day"}, {"168h", "a week"}, {"720h", "30 days"}} {
 		all = append(all, option{Value: age[0], Text: age[1]})
 	}

@@ -1,6 +1,8 @@
 package dashboard
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/sagabus/sagabus/internal/legible"
@@ -19,6 +21,7 @@ type overview struct {
 type concern struct {
 	Tone, What, Where, Advice, Link string
 	Since                           time.Time
+	count                           int64
 }
 
 func (v *visit) overview() error {
@@ -32,6 +35,7 @@ func (v *visit) overview() error {
 	}
 	for _, e := range status.Endpoints {
 		o.Total.Instances.Count += e.Instances.Count
+		o.Total.Instances.Estimated = o.Total.Instances.Estimated || e.Instances.Estimated
 		o.Total.Stuck.Count += e.Stuck.Count
 		o.Total.Dead.Count += e.Dead.Count
 		o.Total.Retrying.Count += e.Retrying.Count
@@ -39,13 +43,14 @@ func (v *visit) overview() error {
 		o.Total.Late.Count += e.Late.Count
 		o.Concerns = append(o.Concerns, concernsOf(e)...)
 	}
+	slices.SortStableFunc(o.Concerns, func(a, b concern) int { return cmp.Or(cmp.Compare(a.Tone, b.Tone), cmp.Compare(b.count, a.count)) }) // "bad" before "warn"
 	return v.show(page{Template: "overview", Title: "Overview", Section: "overview", Live: true, Data: o})
 }
 
 func concernsOf(e admin.Endpoint) (all []concern) {
 	add := func(c admin.Count, tone, thing, advice, to string) {
 		if c.Count > 0 {
-			all = append(all, concern{tone, legible.Counted(c.Count, thing), e.Name, advice, to, c.Oldest})
+			all = append(all, concern{tone, legible.Counted(c.Count, thing), e.Name, advice, to, c.Oldest, c.Count})
 		}
 	}
 	add(e.Overdue, "bad", "overdue task", "Sends, timeouts or retries are late. Is the endpoint running?", link("instances", "endpoint", e.Name))

@@ -16,6 +16,7 @@ type subject struct {
 	Timeout  *admin.Timeout
 	// Back is its own page, and After is where the action's effect will show.
 	Back, After string
+	Section     string
 }
 
 func (v *visit) findMessage() (subject, error) {
@@ -23,7 +24,7 @@ func (v *visit) findMessage() (subject, error) {
 	if err != nil {
 		return subject{}, err
 	}
-	s := subject{Message: m, Back: link("message", "id", m.ID), After: link("messages", "state", string(m.State))}
+	s := subject{Section: "messages", Message: m, Back: link("message", "id", m.ID), After: link("messages", "state", string(m.State))}
 	if m.Key.Value != "" {
 		s.After = caseOf(*m)
 	} else if id := cmp.Or(m.InstanceID, m.SentBy); id != "" {
@@ -48,7 +49,7 @@ func (v *visit) findOutgoing() (subject, error) {
 	if err != nil {
 		return subject{}, err
 	}
-	return subject{Outgoing: o, Back: link("outgoing", "id", o.ID), After: link("outbox")}, nil
+	return subject{Section: "outbox", Outgoing: o, Back: link("outgoing", "id", o.ID), After: link("outbox")}, nil
 }
 
 func (v *visit) findInstance() (subject, error) {
@@ -59,7 +60,7 @@ func (v *visit) findInstance() (subject, error) {
 	if story.Instance == nil {
 		return subject{}, conflict("The instance has ended.")
 	}
-	return subject{Story: story, Back: link("instance", "id", story.InstanceID), After: lastingLink(story)}, nil
+	return subject{Section: "instances", Story: story, Back: link("instance", "id", story.InstanceID), After: lastingLink(story)}, nil
 }
 
 func (v *visit) findTimeout() (subject, error) {

@@ -149,13 +149,19 @@ func (b *busyShop) troubles(ctx context.Context) (n int64, err error) {
 // trade places orders, at a pace that changes by the minute.
 func (b *busyShop) trade(ctx context.Context) error {
 	cards := []orders.Card{orders.GoodCard, orders.GoodCard, orders.GoodCard, orders.GoodCard, orders.SlowCard, orders.EmptyCard}
-	for {
+	for previous := ""; ; {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-time.After(time.Second + rand.N(time.Duration(1+time.Now().Minute()*3%5)*time.Second)):
 		}
-		if err := b.send(ctx, b.order(cards[rand.N(len(cards))])); err != nil {
+		order := b.order(cards[rand.N(len(cards))])
+		messages := []handler.Message{order}
+		if previous != "" && rand.N(10) == 0 {
+			messages = append(messages, orders.CancelOrder{OrderID: previous}) // mostly too late
+		}
+		previous = order.OrderID
+		if err := b.send(ctx, messages...); err != nil {
 			return err
 		}
 	}
