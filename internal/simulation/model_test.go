@@ -259,7 +259,7 @@ func (r *round) checkOrder(facts []fact) {
 	for _, f := range facts {
 		receipts := r.network.receipts[f.ID]
 		// An opening overtakes what is held for it.
-		if f.Handler != toAccount && f.Handler != toTally || f.Kind == ring || f.Kind == open || f.Kind == relink || f.Failures > 0 || len(receipts) != 1 {
+		if f.Handler == toPlain || f.Handler == toLate || f.Kind == ring || f.Kind == open || f.Attempt > 1 || f.Failures > 0 || len(receipts) != 1 {
 			continue
 		}
 		s := stream{receipts[0].by, keyOf(f.Order, f.Handler)}

@@ -3,9 +3,11 @@ package simulation
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 
+	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -66,6 +68,25 @@ func (n *network) release(ctx context.Context, calm bool) error {
 	return errors.Join(n.Transport.Send(ctx, arriving)...)
 }
 
+// deliver notes who has received the messages. It repeats some at once, while that consumer is busy,
+// so that another process works on the same id at the same time.
+func (n *network) deliver(ctx context.Context, to *consumer, deliveries []transport.Delivery) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	var echoes []transport.Outgoing
+	for _, d := range deliveries {
+		n.received++
+		n.receipts[d.ID()] = append(n.receipts[d.ID()], receipt{to, n.received})
+		// In a note, no instance's revision stands behind the inbox.
+		if !n.calm && len(n.receipts[d.ID()]) == 1 && (d.Type() == string(note) || n.roll(10) == 0) {
+			echoes = append(echoes, transport.Outgoing{Queue: rig.Queue, Message: d.Message})
+		}
+	}
+	err := errors.Join(n.Transport.Send(ctx, echoes)...)
+	runtime.Gosched()
+	return err
+}
+
 // A link is one process's connection to the network.
 type link struct {
 	*network
@@ -116,14 +137,7 @@ func (c *consumer) Receive(ctx context.Context) ([]transport.Delivery, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := c.link.network
-	n.mu.Lock()
-	for _, d := range deliveries {
-		n.received++
-		n.receipts[d.ID()] = append(n.receipts[d.ID()], receipt{c, n.received})
-	}
-	n.mu.Unlock()
-	if err := c.pass(afterReceive); err != nil {
+	if err := errors.Join(c.link.deliver(ctx, c, deliveries), c.pass(afterReceive)); err != nil {
 		return nil, err
 	}
 	return deliveries, nil

@@ -212,7 +212,7 @@ func (v service) record(ctx context.Context, s *handler.Scope, f fact) error {
 	f.Run, f.Attempt = v.runs.Add(1), s.Envelope().Attempt
 	v.outside.call(v.process, f.Handler+" "+s.Envelope().ID(), s.IdempotencyKey(""))
 	s.Publish(f)
-	if v.roll(4) == 0 {
+	if f.Kind == note || v.roll(4) == 0 {
 		time.Sleep(time.Millisecond) // a handler's work, during which other processes get ahead
 	}
 	v.survives(inHandler)
