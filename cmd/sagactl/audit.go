@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sagabus/sagabus/internal/legible"
 	"github.com/sagabus/sagabus/saga/admin"
 )
 
@@ -55,6 +56,6 @@ func (p *printer) actions(indent string, all []admin.Action) {
 		if a.Count > 0 {
 			a.Summary = number(a.Count) + " of the " + a.Summary
 		}
-		return []string{a.ID, stamp(a.At), cut(a.By.Name, 40), string(a.Kind), cut(a.Summary, 80), cut(a.By.Note, 60)}
+		return []string{a.ID, stamp(a.At), legible.Cut(a.By.Name, 40), string(a.Kind), legible.Cut(a.Summary, 80), legible.Cut(a.By.Note, 60)}
 	})
 }

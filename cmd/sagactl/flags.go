@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sagabus/sagabus/internal/legible"
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/saga/admin"
 )
@@ -73,7 +74,7 @@ func (a *app) fromStore(values func(context.Context, *admin.Client) ([]string, e
 			all, err = values(cmd.Context(), admin.New(store))
 			return err
 		})
-		all = slices.DeleteFunc(all, func(value string) bool { return value != harmless(value) })
+		all = slices.DeleteFunc(all, func(value string) bool { return value != legible.Visible(value) })
 		return slices.Compact(slices.Sorted(slices.Values(all))), cobra.ShellCompDirectiveNoFileComp
 	}
 }
@@ -198,7 +199,7 @@ func (a *app) confirm(ctx context.Context, c *consent, deed string) error {
 	if !a.interactive {
 		return exitf(exitNotDone, "this would %s, and there is no terminal to ask; add --yes", deed)
 	}
-	(&printer{to: a.stderr}).write("This will " + harmless(deed) + ". Go on? [y/N] ")
+	(&printer{to: a.stderr}).write("This will " + legible.Visible(deed) + ". Go on? [y/N] ")
 	answers := make(chan string, 1)
 	go func() {
 		answer, _ := bufio.NewReader(a.stdin).ReadString('\n')

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sagabus/sagabus/internal/legible"
 	"github.com/sagabus/sagabus/saga/admin"
 )
 
@@ -40,7 +41,7 @@ func (a *app) instances() *cobra.Command {
 		}
 		return showPage(a, page, "No live instance matches.", func(indent string, all []admin.Instance) {
 			table(a.out, indent, "ID,ENDPOINT,SAGA,KEYS,STATUS,STARTED,CHANGED", all, func(i admin.Instance) []string {
-				return []string{i.ID, i.Endpoint, i.Saga, cut(keysText(i.Keys...), 60), cut(i.Status, 50), a.out.relative(i.Started), a.out.relative(i.Updated)}
+				return []string{i.ID, i.Endpoint, i.Saga, legible.Cut(keysText(i.Keys...), 60), legible.Cut(i.Status, 50), a.out.relative(i.Started), a.out.relative(i.Updated)}
 			})
 		})
 	})
@@ -56,7 +57,7 @@ func instanceNamed(ctx context.Context, ops *admin.Client, text string) (*admin.
 	var candidates []string
 	for i, s := range found.Stories {
 		if s.InstanceID != "" {
-			story, candidates = &found.Stories[i], append(candidates, harmless(s.InstanceID+"  "+title(s)))
+			story, candidates = &found.Stories[i], append(candidates, legible.Visible(s.InstanceID+"  "+title(s)))
 		}
 	}
 	switch len(candidates) {
@@ -99,13 +100,13 @@ func (p *printer) entries(indent string, all []admin.Entry) {
 			if s.Due.IsZero() {
 				sent = append(sent, strings.TrimSuffix(s.Type+" to "+s.Queue, " to "))
 			} else {
-				sent = append(sent, s.Type+" after "+span(s.Due.Sub(e.At)))
+				sent = append(sent, s.Type+" after "+legible.Span(s.Due.Sub(e.At)))
 			}
 		}
 		if e.Ended {
 			e.Status = strings.TrimSpace(e.Status + " (ended)")
 		}
-		return []string{stamp(e.At), e.Type, cut(e.Status, 50), cut(strings.Join(sent, ", "), 100)}
+		return []string{stamp(e.At), e.Type, legible.Cut(e.Status, 50), legible.Cut(strings.Join(sent, ", "), 100)}
 	})
 }
 
@@ -128,7 +129,7 @@ func (a *app) steer(cmd *cobra.Command, how steering) *cobra.Command {
 			return err
 		}
 		if s.Instance == nil {
-			return exitf(exitNotDone, "%s is not live. %s", harmless(title(*s)), s.Verdict[0])
+			return exitf(exitNotDone, "%s is not live. %s", legible.Visible(title(*s)), s.Verdict[0])
 		}
 		deed := how.deed(args) + " " + title(*s)
 		if agreed.dryRun {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sagabus/sagabus/internal/legible"
 	"github.com/sagabus/sagabus/saga/admin"
 	"github.com/sagabus/sagabus/transport"
 )
@@ -122,9 +123,9 @@ func (a *app) mendAll(ctx context.Context, ops *admin.Client, m *mending) error 
 }
 
 func (m *mending) deed(n int) string {
-	deed := m.verb + " " + counted(n, "message")
+	deed := m.verb + " " + legible.Counted(n, "message")
 	if m.rate > 0 {
-		deed += " over " + span(time.Duration(float64(n-1)/m.rate*float64(time.Second)))
+		deed += " over " + legible.Span(time.Duration(float64(n-1)/m.rate*float64(time.Second)))
 	}
 	return deed
 }
@@ -153,7 +154,7 @@ func (a *app) showOutcome(m *mending, o admin.Outcome, failure error) error {
 		return failure
 	}
 	err := a.show(o, func() {
-		a.out.line("%s %s.", m.past, counted(o.Done, "message"))
+		a.out.line("%s %s.", m.past, legible.Counted(o.Done, "message"))
 		if !o.LastDue.IsZero() {
 			a.out.line("The last is due at %s; `sagactl status` counts the rest as retrying.", a.out.moment(o.LastDue))
 		}
@@ -162,7 +163,7 @@ func (a *app) showOutcome(m *mending, o admin.Outcome, failure error) error {
 	case failure != nil:
 		return fmt.Errorf("stopped after %d of %d: %w", o.Done, o.Selected, failure)
 	case o.Skipped > 0:
-		return exitf(exitNotDone, "skipped %s: changed meanwhile, being handled, or pending timeouts, which cannot be discarded", counted(o.Skipped, "message"))
+		return exitf(exitNotDone, "skipped %s: changed meanwhile, being handled, or pending timeouts, which cannot be discarded", legible.Counted(o.Skipped, "message"))
 	}
 	return err
 }

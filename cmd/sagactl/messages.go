@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sagabus/sagabus/internal/legible"
 	"github.com/sagabus/sagabus/saga/admin"
 )
 
@@ -40,10 +41,10 @@ const shownCauses = 50
 
 func (p *printer) causes(all []admin.Cause) {
 	table(p, "", "CAUSE,COUNT,ENDPOINT,SAGA,TYPE,FIRST,LAST,ERROR", all[:min(len(all), shownCauses)], func(c admin.Cause) []string {
-		return []string{c.ID, number(c.Count.Count), c.Endpoint, c.Saga, cut(c.Type, 50), p.relative(c.Oldest), p.relative(c.Newest), cut(c.Text, 120)}
+		return []string{c.ID, number(c.Count.Count), c.Endpoint, c.Saga, legible.Cut(c.Type, 50), p.relative(c.Oldest), p.relative(c.Newest), legible.Cut(c.Text, 120)}
 	})
 	if len(all) > shownCauses {
-		p.line("and %s; `sagactl dead --json` has all", counted(len(all)-shownCauses, "smaller group"))
+		p.line("and %s; `sagactl dead --json` has all", legible.Counted(len(all)-shownCauses, "smaller group"))
 	}
 }
 
@@ -67,7 +68,7 @@ func (a *app) messages() *cobra.Command {
 
 func (p *printer) messages(indent string, all []admin.Message) {
 	table(p, indent, "ID,STATE,ENDPOINT,TYPE,KEY,PARKED,WHY", all, func(m admin.Message) []string {
-		return []string{m.ID, string(m.State), m.Endpoint, cut(m.Type, 50), cut(keysText(m.Key), 50), p.relative(m.Parked), cut(m.Headline(), 100)}
+		return []string{m.ID, string(m.State), m.Endpoint, legible.Cut(m.Type, 50), legible.Cut(keysText(m.Key), 50), p.relative(m.Parked), legible.Cut(m.Headline(), 100)}
 	})
 }
 
@@ -86,7 +87,7 @@ func messageNamed(ctx context.Context, ops *admin.Client, text string) (*admin.M
 	case len(found.Messages) > 1:
 		var candidates []string
 		for _, m := range found.Messages {
-			candidates = append(candidates, harmless(m.ID+"  "+string(m.State)+" at "+m.Endpoint+" "+m.Saga))
+			candidates = append(candidates, legible.Visible(m.ID+"  "+string(m.State)+" at "+m.Endpoint+" "+m.Saga))
 		}
 		return nil, usagef("%q is parked several times; give the id of one:\n  %s", text, strings.Join(candidates, "\n  "))
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sagabus/sagabus/internal/legible"
 	"github.com/sagabus/sagabus/saga/admin"
 )
 
@@ -31,7 +32,7 @@ func (a *app) listRefused() *cobra.Command {
 
 func (p *printer) refused(indent string, all []admin.Outgoing) {
 	table(p, indent, "ID,ENDPOINT,TYPE,TO,WRITTEN,TRIES,REFUSAL", all, func(o admin.Outgoing) []string {
-		return []string{o.ID, o.Endpoint, cut(o.Type, 50), cut(o.Destination(), 50), p.relative(o.Created), number(o.Refusals), cut(o.Refusal, 100)}
+		return []string{o.ID, o.Endpoint, legible.Cut(o.Type, 50), legible.Cut(o.Destination(), 50), p.relative(o.Created), number(o.Refusals), legible.Cut(o.Refusal, 100)}
 	})
 }
 

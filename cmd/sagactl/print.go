@@ -9,14 +9,13 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
 	"unicode"
 	"unicode/utf16"
-	"unicode/utf8"
 
+	"github.com/sagabus/sagabus/internal/legible"
 	"github.com/sagabus/sagabus/saga/admin"
 )
 
@@ -25,22 +24,6 @@ type printer struct {
 	to  io.Writer
 	now time.Time // what ages are reckoned from
 	err error     // the first failure to write
-}
-
-// harmless spells out all that a terminal would obey or hide: escapes, line ends, direction marks
-// and bytes that are not text.
-func harmless(text string) string {
-	var b strings.Builder
-	for len(text) > 0 {
-		r, size := utf8.DecodeRuneInString(text)
-		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.Quote(text[:size]), `"`))
-		}
-		text = text[size:]
-	}
-	return b.String()
 }
 
 // write takes text that is ours, or that has been made harmless.
@@ -53,7 +36,7 @@ func (p *printer) write(text string) {
 func (p *printer) line(format string, args ...any) {
 	for i, arg := range args {
 		if _, isNumber := arg.(int); !isNumber {
-			args[i] = harmless(fmt.Sprint(arg))
+			args[i] = legible.Visible(fmt.Sprint(arg))
 		}
 	}
 	p.write(fmt.Sprintf(format, args...) + "\n")
@@ -62,7 +45,7 @@ func (p *printer) line(format string, args ...any) {
 // block prints text of several lines, each behind the indent.
 func (p *printer) block(indent, text string) {
 	for line := range strings.Lines(text) {
-		p.write(indent + harmless(strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    ")) + "\n")
+		p.write(indent + legible.Visible(strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    ")) + "\n")
 	}
 }
 
@@ -73,7 +56,7 @@ func (p *printer) grid(indent string, rows [][]string) {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			cells[i] = cmp.Or(harmless(cell), "-")
+			cells[i] = cmp.Or(legible.Visible(cell), "-")
 		}
 		_, _ = fmt.Fprintln(w, indent+strings.Join(cells, "\t")) // a builder cannot fail
 	}
@@ -147,40 +130,8 @@ func (p *printer) content(c *admin.Content) {
 	p.body(c.Body)
 }
 
-// cut shortens text for a cell.
-func cut(text string, width int) string {
-	if runes := []rune(text); len(runes) > width {
-		return string(runes[:width-1]) + "…"
-	}
-	return text
-}
-
-// span is a length of time in its two largest units.
-func span(d time.Duration) string {
-	seconds := int(d.Abs().Round(time.Second) / time.Second)
-	switch {
-	case seconds < 60:
-		return fmt.Sprintf("%ds", seconds)
-	case seconds < 3600:
-		return fmt.Sprintf("%dm", seconds/60)
-	case seconds < 86400:
-		return fmt.Sprintf("%dh%02dm", seconds/3600, seconds%3600/60)
-	default:
-		return fmt.Sprintf("%dd%02dh", seconds/86400, seconds%86400/3600)
-	}
-}
-
 // relative is "3m ago" or "in 3m", and empty for no time.
-func (p *printer) relative(t time.Time) string {
-	switch d := t.Sub(p.now); {
-	case t.IsZero():
-		return ""
-	case d > time.Second:
-		return "in " + span(d)
-	default:
-		return span(d) + " ago"
-	}
-}
+func (p *printer) relative(t time.Time) string { return legible.Relative(t, p.now) }
 
 func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05Z") }
 
@@ -197,19 +148,7 @@ func number[N int | int64](n N) string {
 	if n == 0 {
 		return ""
 	}
-	digits := strconv.FormatInt(int64(n), 10)
-	for at := len(digits) - 3; at > 0; at -= 3 {
-		digits = digits[:at] + "," + digits[at:]
-	}
-	return digits
-}
-
-// counted is "1 message" or "2 messages".
-func counted[N int | int64](n N, thing string) string {
-	if n != 1 {
-		thing += "s"
-	}
-	return cmp.Or(number(n), "0") + " " + thing
+	return legible.Number(n)
 }
 
 // show prints a result as JSON, or else has it printed for people.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sagabus/sagabus/internal/legible"
 	"github.com/sagabus/sagabus/saga/admin"
 )
 
@@ -43,7 +44,7 @@ func (p *printer) status(endpoints []admin.Endpoint) {
 		}
 		trouble := func(c admin.Count, thing, command string) {
 			if c.Count > 0 {
-				troubles = append(troubles, []string{e.Name, counted(c.Count, thing), "oldest " + p.relative(c.Oldest), command})
+				troubles = append(troubles, []string{e.Name, legible.Counted(c.Count, thing), "oldest " + p.relative(c.Oldest), command})
 			}
 		}
 		trouble(e.Dead, "dead letter", "sagactl dead")
@@ -76,7 +77,7 @@ func (p *printer) sagaRows(endpoint string, s admin.Saga) (rows [][]string) {
 		name = fmt.Sprint(name, " (no longer run)")
 	}
 	for _, status := range s.Statuses[:min(len(s.Statuses), shownStatuses)] {
-		rows = append(rows, []string{endpoint, name, cut(status.Status, 50), live(status.Count), p.relative(status.Oldest)})
+		rows = append(rows, []string{endpoint, name, legible.Cut(status.Status, 50), live(status.Count), p.relative(status.Oldest)})
 		rest -= status.Count.Count
 	}
 	switch {

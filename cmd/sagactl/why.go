@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sagabus/sagabus/internal/legible"
 	"github.com/sagabus/sagabus/saga/admin"
 )
 
@@ -90,7 +91,7 @@ func (p *printer) story(s admin.Story) {
 		p.fields("Instance", s.InstanceID, "Ended", p.moment(s.Ending.At), "On message", s.Ending.MessageID)
 	}
 	if section(p, "Parked messages", s.Messages, p.messages); s.MessageCount > len(s.Messages) {
-		p.line("  and %s before these", counted(s.MessageCount-len(s.Messages), "message"))
+		p.line("  and %s before these", legible.Counted(s.MessageCount-len(s.Messages), "message"))
 	}
 	section(p, "Refused by the transport", s.Refused, p.refused)
 	if s.Workflow != nil {
