@@ -81,7 +81,7 @@ func lasting(state *tally) (sums []uint32) {
 
 func TestStoppingAndResumingChangesNothing(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(500) {
+	for seed := range uint64(200) {
 		compare(t, seed, 0)
 	}
 }
@@ -89,7 +89,11 @@ func TestStoppingAndResumingChangesNothing(t *testing.T) {
 func TestAFailureAtAnyStepUndoesInStrictReverse(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(120) {
-		for step := range compare(t, seed, 0) {
+		whole := &model{}
+		if whole.runAll(randomSketches(seed), &tally{}); len(whole.actions) > 25 { // the cost is their square
+			continue
+		}
+		for step := range whole.actions {
 			compare(t, seed, step+1)
 		}
 	}

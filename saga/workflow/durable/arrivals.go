@@ -15,8 +15,8 @@ import (
 )
 
 // MaxKept is how many answers an instance keeps for waits that it has yet to reach. One more fails, and
-// is retried like any message.
-const MaxKept = 1000
+// is retried like any message. They are part of its data, which each message reads and writes.
+const MaxKept = 250
 
 // remembered is how many of its latest answers an instance can tell a repeat of, and how many of its
 // latest waits it knows to be over. An answer for an older one still satisfies no other; it is late.
