@@ -48,8 +48,8 @@ func (s *scheduler) shelve(ctx context.Context) {
 		changes[i].Park(rows[i])
 	}
 	if err := s.Store.Commit(ctx, changes, false); err != nil {
-		// If it did commit, these jobs turn out to be duplicates and the rows come due.
 		s.monitor.failed(ctx, partCommit, err)
+		s.findShelved(ctx, jobs, rows)
 		return
 	}
 	s.monitor.recovered(partCommit)
@@ -59,10 +59,37 @@ func (s *scheduler) shelve(ctx context.Context) {
 			j.report, duplicates = report{event: Duplicate}, append(duplicates, j)
 			continue
 		}
-		s.parked.add(rows[i])
-		j.session.acknowledge(j.tag)
-		j.session, j.parked, j.inbox, j.Admitted = nil, rows[i], store.ID{}, true
+		s.shelvedAs(j, rows[i])
 	}
 	s.remove(func(j *job) bool { return slices.Contains(duplicates, j) })
 	s.finish(duplicates)
+}
+
+func (s *scheduler) shelvedAs(j *job, row *store.Parked) {
+	s.parked.add(row)
+	j.session.acknowledge(j.tag)
+	j.session, j.parked, j.inbox, j.Admitted = nil, row, store.ID{}, true
+}
+
+// findShelved learns which rows a commit that reported failure has written after all. Their jobs would
+// otherwise pass for duplicates, and be overtaken until the rows' lease ends.
+func (s *scheduler) findShelved(ctx context.Context, jobs []*job, rows []*store.Parked) {
+	var request store.Request
+	for _, row := range rows {
+		request.Parked = append(request.Parked, row.ID)
+	}
+	for ctx.Err() == nil {
+		loaded, err := s.Store.Load(ctx, request)
+		if err != nil {
+			pause(ctx, s.monitor.failed(ctx, partLoad, err))
+			continue
+		}
+		s.monitor.recovered(partLoad)
+		for i, j := range jobs {
+			if _, written := loaded.Standing[rows[i].ID]; written {
+				s.shelvedAs(j, rows[i])
+			}
+		}
+		return
+	}
 }
