@@ -38,7 +38,7 @@ func allRuns(scale float64) []run {
 		{"three", cases(usual, "-instances 3"), sample},
 		{"hot", cases(20_000, "-work hot -instances 3"), saga},
 		{"slow", cases(usual, "-slow 0.001"), saga},
-		{"failing", cases(usual, "-failing 0.01"), saga},
+		{"failing", cases(usual, "-failing 0.01"), saga + " -mute"},
 		{"full-store", cases(usual, fmt.Sprint("-prefill ", n(1_000_000))), sample},
 		{"timeouts", cases(100_000, fmt.Sprint("-work timeouts -duration ", 3*time.Second+d(25*time.Second))), saga},
 		{"sqlite", cases(usual, "-store sqlite"), sample},

@@ -21,7 +21,7 @@ func run(ctx context.Context, cfg wire.Config) error {
 	if err != nil {
 		return err
 	}
-	defer conn.CloseDeadline(time.Now())
+	defer func() { _ = conn.CloseDeadline(time.Now()) }()
 	in, inErr := conn.Channel()
 	out, outErr := conn.Channel()
 	if err := errors.Join(inErr, outErr); err != nil {

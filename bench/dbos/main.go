@@ -89,7 +89,7 @@ func run(ctx context.Context, cfg wire.Config) (err error) {
 	if err := dbos.Launch(engine); err != nil {
 		return err
 	}
-	defer dbos.Shutdown(engine, 5*time.Second)
+	defer func() { _ = dbos.Shutdown(engine, 5*time.Second) }()
 	return broker.Consume(ctx, func(_ context.Context, m wire.Message) error { return deliver(engine, m, cfg.Timeout) })
 }
 

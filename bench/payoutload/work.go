@@ -74,7 +74,7 @@ func (t *trial) timeouts(ctx context.Context) error {
 	}
 	starting, cancel := context.WithDeadline(ctx, p.notBefore)
 	defer cancel()
-	if err := t.db.expectRows(starting, instancesTable, t.cases); err != nil {
+	if err := errors.Join(t.db.expectRows(starting, instancesTable, t.cases), starting.Err()); err != nil {
 		return fmt.Errorf("not every case had started when the timeouts were due; raise -duration: %w", err)
 	}
 	<-starting.Done()

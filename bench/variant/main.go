@@ -6,6 +6,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"log/slog"
 	"os"
@@ -36,6 +37,7 @@ var (
 	concurrency = flag.Int("concurrency", 0, "Config.Concurrency")
 	retention   = flag.Duration("retention", 0, "Config.Retention")
 	tracing     = flag.Bool("tracing", false, "record every span with the OpenTelemetry SDK, and export it to nowhere")
+	mute        = flag.Bool("mute", false, "write the log to nowhere, at its usual cost")
 	history     = flag.Bool("history", false, "sample: keep history")
 	call        = flag.Duration("call", 0, "saga: wait this long in each handler, as on an outside call")
 	dataKiB     = flag.Int("data-kib", 0, "saga: the size of its data")
@@ -87,6 +89,9 @@ func run(ctx context.Context) error {
 		}
 		defer broker.Close()
 		config.Transport = broker
+	}
+	if *mute {
+		config.Logger = slog.New(slog.NewTextHandler(io.Discard, nil))
 	}
 	if *tracing {
 		config.TracerProvider = sdktrace.NewTracerProvider(sdktrace.WithBatcher(tracetest.NewNoopExporter()))
