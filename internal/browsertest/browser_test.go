@@ -8,10 +8,12 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -36,10 +38,27 @@ func check(t *testing.T, err error) {
 	}
 }
 
+// program is the order sample, which the first test to need it builds.
+var (
+	program string
+	build   = sync.OnceValues(func() ([]byte, error) {
+		return exec.Command("go", "build", "-C", "../..", "-o", program, "./samples/order").CombinedOutput()
+	})
+)
+
+func TestMain(m *testing.M) {
+	folder, err := os.MkdirTemp("", "browsertest")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = os.RemoveAll(folder) }()
+	program = filepath.Join(folder, "order")
+	m.Run()
+}
+
 // startSample runs `order -dashboard`, and returns the link that it prints.
 func startSample(t *testing.T) string {
-	program := filepath.Join(t.TempDir(), "order")
-	if out, err := exec.CommandContext(t.Context(), "go", "build", "-C", "../..", "-o", program, "./samples/order").CombinedOutput(); err != nil {
+	if out, err := build(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	sample := exec.Command(program, "-dashboard")

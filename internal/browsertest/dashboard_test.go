@@ -89,7 +89,7 @@ func TestEveryPageFitsWideAndNarrowInLightAndDark(t *testing.T) {
 		{"nothing-found", "search?q=" + strings.Repeat("9", 200), nil},
 		{"instances", "instances", nil},
 		{"dead-letters", "messages", nil},
-		{"none-late", "messages?state=late", nil},
+		{"empty-audit", "audit", nil},
 		{"message", "search?q=123", []string{"Inspect"}},
 		{"edit", "messages", []string{"orders.place", "Edit"}},
 		{"bulk", "messages", []string{"Retry all"}},

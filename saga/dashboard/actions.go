@@ -149,9 +149,7 @@ func (v *visit) act() error {
 		if err = a.take(v.r.Context(), v, s); err == nil {
 			return v.redirect(withNotice(s.After, a.Kind))
 		}
-		if p.Problem = refusalOf(err); !p.Problem.isMendable() {
-			return err
-		}
+		p.Problem = v.report(err) // shown above the form, which keeps what was typed
 	}
 	return v.show(p)
 }

@@ -34,7 +34,7 @@ func (v *visit) bulk() error {
 		if err = v.takeBulk(a); err == nil {
 			return nil
 		}
-		if p.Problem = refusalOf(err); !p.Problem.isMendable() {
+		if p.Problem = refusalOf(err); p.Problem.Status >= http.StatusInternalServerError {
 			return err
 		}
 	}

@@ -41,16 +41,17 @@ func refusalOf(err error) *refusal {
 	}
 }
 
-// isMendable reports whether the form should be shown again, with what was typed, for another try.
-func (r *refusal) isMendable() bool {
-	return r.Status == http.StatusBadRequest || r.Status == http.StatusConflict
-}
-
-func (v *visit) fail(err error) {
+// report logs an error unless it is the visitor's doing, and words it for the page.
+func (v *visit) report(err error) *refusal {
 	r := refusalOf(err)
 	if r.Status >= http.StatusInternalServerError && v.r.Context().Err() == nil {
 		v.Logger.ErrorContext(v.r.Context(), "dashboard: a request failed", "page", v.route, "error", err)
 	}
+	return r
+}
+
+func (v *visit) fail(err error) {
+	r := v.report(err)
 	if err := v.show(page{Template: "error", Title: r.Title, Problem: r}); err != nil {
 		http.Error(v.w, r.Title, r.Status)
 	}

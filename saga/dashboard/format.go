@@ -28,8 +28,9 @@ var functions = template.FuncMap{
 	"stamp":     stamp,
 	"tone":      statusTone,
 	"stateTone": func(s admin.State) string { return stateTones[s] },
-	"body":      listingOf,
-	"data":      func(data json.RawMessage) listing { return listingOf(admin.Body{Text: string(data)}) },
+	"asBody":    func(data json.RawMessage) admin.Body { return admin.Body{Text: string(data)} },
+	"listing":   func(b admin.Body) listing { return listingOf(b, maxShown) },
+	"excerpt":   func(b admin.Body) listing { return listingOf(b, maxExcerpt) },
 	"list":      func(items ...string) []string { return items },
 	"caseOf":    caseOf,
 	"own":       func(messageType string) string { return ownMessages[messageType] },
@@ -80,24 +81,28 @@ func statusTone(status string) string {
 // A listing is a body or data, ready to be shown.
 type listing struct {
 	Tokens []token
-	// Omitted counts the bytes beyond maxShown.
+	// Omitted counts the bytes that are not shown.
 	Omitted int64
 }
 
 type token struct{ Class, Text string }
 
-const maxShown = 32 << 10
+// How many bytes are shown of a body by itself, and of each of the many in a timeline.
+const (
+	maxShown   = 32 << 10
+	maxExcerpt = 4 << 10
+)
 
 var jsonToken = regexp.MustCompile(`("(?:[^"\\]|\\.)*")(:)?|-?\d[\d.eE+-]*|true|false|null`)
 
-func listingOf(b admin.Body) listing {
+func listingOf(b admin.Body, limit int) listing {
 	if b.Binary != nil {
-		shown := min(len(b.Binary), maxShown/4)
+		shown := min(len(b.Binary), limit/4)
 		return listing{[]token{{Text: hex.Dump(b.Binary[:shown])}}, int64(len(b.Binary) - shown)}
 	}
-	text, isJSON := indented(b.Text, maxShown)
+	text, isJSON := indented(b.Text, limit)
 	if !isJSON {
-		shown := min(len(text), maxShown)
+		shown := min(len(text), limit)
 		return listing{[]token{{Text: visibleLines(text[:shown])}}, int64(len(text) - shown)}
 	}
 	var l listing
@@ -115,12 +120,24 @@ func listingOf(b admin.Body) listing {
 	return l
 }
 
-// indented lays JSON out, and leaves any other text as it is. So it does with JSON that is over the
-// limit, or is nested so deep that it would grow far over it.
+// indented lays JSON out, and leaves as it is any other text and any that is over the limit.
 func indented(text string, limit int) (_ string, ok bool) {
-	var b bytes.Buffer
-	if len(text) > limit || json.Indent(&b, []byte(text), "", "  ") != nil || b.Len() > 4*limit {
+	var flat bytes.Buffer
+	if len(text) > limit || json.Indent(&flat, []byte(text), "", "") != nil {
 		return text, false
+	}
+	// With no bound on the indent, a few kilobytes of brackets would grow to hundreds of megabytes.
+	const maxDepth = 12
+	var b strings.Builder
+	depth := 0
+	for line := range strings.Lines(flat.String()) {
+		if line[0] == '}' || line[0] == ']' {
+			depth--
+		}
+		b.WriteString(strings.Repeat("  ", min(depth, maxDepth)) + line)
+		if strings.HasSuffix(line, "{\n") || strings.HasSuffix(line, "[\n") {
+			depth++
+		}
 	}
 	return b.String(), true
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sagabus/sagabus/internal/legible"
 	"github.com/sagabus/sagabus/saga/admin"
 )
@@ -141,13 +143,22 @@ func (v *visit) messages() error {
 	if err != nil {
 		return err
 	}
-	l, err := v.groupMessages(filter)
-	if err != nil {
+	// With a text to look for, each of the two reads every body.
+	var l messageList
+	var rows admin.Page[admin.Message]
+	var reads errgroup.Group
+	reads.Go(func() (err error) {
+		l, err = v.groupMessages(filter)
+		return err
+	})
+	reads.Go(func() (err error) {
+		rows, err = v.ops.Messages(v.r.Context(), filter, v.paging())
+		return err
+	})
+	if err := reads.Wait(); err != nil {
 		return err
 	}
-	if l.Page, err = v.ops.Messages(v.r.Context(), filter, v.paging()); err != nil {
-		return err
-	}
+	l.Page = rows
 	names, err := v.ops.Names(v.r.Context())
 	if err != nil {
 		return err

@@ -57,7 +57,9 @@ func ServeLocal(ctx context.Context, ops *admin.Client, local Local) error {
 	if web.Shutdown(grace) != nil {
 		err = web.Close()
 	}
-	<-failed
+	if served := <-failed; !errors.Is(served, http.ErrServerClosed) {
+		return served
+	}
 	return err
 }
 
