@@ -110,6 +110,7 @@ func (s *Sender) build(ctx context.Context, name string, d dispatch) (_ *store.O
 	}
 	converse(m.Headers, d.cause)
 	injectTrace(ctx, m.Headers)
+	address := timeoutAddress(m)
 	for i := len(s.middleware) - 1; i >= 0; i-- {
 		if send := s.middleware[i].Send; send != nil {
 			if err := send(ctx, m); err != nil {
@@ -117,10 +118,17 @@ func (s *Sender) build(ctx context.Context, name string, d dispatch) (_ *store.O
 			}
 		}
 	}
+	if d.timeout && timeoutAddress(m) != address {
+		return nil, errors.New("middleware changed the id, the type, the queue or a sagabus header of a timeout, which would then never fire")
+	}
 	if err := s.check(*m); err != nil {
 		return nil, err
 	}
 	return row, nil
+}
+
+func timeoutAddress(m *transport.Outgoing) [5]string {
+	return [...]string{m.ID(), m.Type(), m.Queue, m.Headers[wiring.HeaderSaga], m.Headers[wiring.HeaderTimeoutOf]}
 }
 
 func setDefault(headers map[string]string, name, value string) {

@@ -8,6 +8,9 @@ import (
 	"encoding/xml"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"gorm.io/gorm"
@@ -76,7 +79,7 @@ func ExampleOnFailure() {
 			fmt.Println("attempt", s.Envelope().Attempt)
 			return errors.New("the provider is away")
 		}, handler.WithRetry(handler.Retry{Attempts: 3, Immediate: -1, Delay: time.Minute}), handler.WithDeadline(10*time.Second), handler.WithConcurrency(4)),
-		handler.OnFailure(func(_ context.Context, _ *handler.Scope, m Refund, failure error) error {
+		handler.OnFailure(func(_ context.Context, _ *handler.Scope, m Refund, failure handler.Failure) error {
 			fmt.Println("refund", m.OrderID, "by hand:", failure)
 			return nil
 		}))
@@ -128,8 +131,10 @@ func ExampleMessage() {
 func ExampleMiddleware() {
 	sign := func(m transport.Message) string {
 		mac := hmac.New(sha256.New, []byte("a shared secret"))
-		for _, name := range []string{transport.HeaderID, transport.HeaderType, transport.HeaderInReplyTo, transport.HeaderReturnAddress} {
-			_, _ = fmt.Fprintf(mac, "%q", m.Headers[name])
+		for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
+			if strings.HasPrefix(name, "rbs2-") || strings.HasPrefix(name, "sagabus-") { // all that steer it
+				_, _ = fmt.Fprintf(mac, "%q%q", name, m.Headers[name])
+			}
 		}
 		mac.Write(m.Body)
 		return hex.EncodeToString(mac.Sum(nil))

@@ -64,6 +64,11 @@ func TestTheReasonOfADeadLetter(t *testing.T) {
 		"panic":          {func(context.Context, *handler.Scope, ping) error { panic("oh no") }, nil, 2, []string{"panic: oh no", "failure_test.go"}},
 		"huge and odd":   {failing(errors.New("\x00\xff" + strings.Repeat("é", 1<<20))), nil, 2, []string{"éé…"}},
 		"no way back":    {func(_ context.Context, s *handler.Scope, _ ping) error { s.Reply(pong{}); return nil }, nil, 1, []string{"no return address"}},
+		"its transaction after the deadline": {func(ctx context.Context, _ *handler.Scope, _ ping) error { <-ctx.Done(); return book(ctx, "x") },
+			[]handler.Option{handler.WithDeadline(time.Millisecond)}, 2, []string{"deadline of 1ms"}},
+		"what passes for an outage": {func(ctx context.Context, _ *handler.Scope, _ ping) error {
+			return errors.Join(handler.DB(ctx).Error, errors.New("the provider says: database is locked"))
+		}, []handler.Option{handler.WithRetry(handler.Retry{Attempts: 1})}, 1, []string{"the provider says"}},
 		"deadline": {func(ctx context.Context, _ *handler.Scope, _ ping) error { <-ctx.Done(); return errBoom },
 			[]handler.Option{handler.WithDeadline(time.Millisecond)}, 2, []string{"deadline of 1ms", "boom"}},
 	} {
@@ -102,7 +107,7 @@ func TestAFailureHandlerGetsWhatFailedForGood(t *testing.T) {
 				s.Publish(pong{"first"})
 				return errors.Join(book(ctx, "first "+m.Text), errBoom)
 			}),
-			handler.OnFailure(func(ctx context.Context, s *handler.Scope, m ping, failure error) error {
+			handler.OnFailure(func(ctx context.Context, s *handler.Scope, m ping, failure handler.Failure) error {
 				if m.Text == "hopeless" {
 					return errors.New("nor can I")
 				}
@@ -114,7 +119,41 @@ func TestAFailureHandlerGetsWhatFailedForGood(t *testing.T) {
 		rig.Equal(t, "rows", []int{w.Count("entries"), w.Count("entries WHERE text = 'second'")}, []int{1, 1})
 		dead := rig.One(t, w.Parked(store.Dead))
 		rig.Contains(t, dead.Reason, "boom", "nor can I")
-		rig.Equal(t, "the cause, and where a retry starts", []string{dead.Cause, dead.Failure}, []string{"boom", ""})
+		rig.Equal(t, "the cause, and where a retry starts", []string{dead.Cause, dead.Failures}, []string{"boom", ""})
+	})
+}
+
+func TestAFailureHandlerLearnsWhatKindOfFailureItWas(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		failures := make(chan handler.Failure, 10)
+		w.Start(handler.Config{Retry: handler.Retry{Attempts: 2}},
+			handler.Handle(func(_ context.Context, _ *handler.Scope, m ping) error {
+				return map[string]error{"refused": handler.Permanent(errors.New("")), "slow": context.DeadlineExceeded}[m.Text]
+			}),
+			handler.OnFailure(func(_ context.Context, _ *handler.Scope, _ ping, failure handler.Failure) error {
+				failures <- failure
+				return nil
+			}))
+		w.Deliver(ping{"refused"})
+		rig.Equal(t, "a refusal with no text", <-failures, handler.Failure{Attempts: 1, Permanent: true})
+		w.Deliver(ping{"slow"})
+		rig.Equal(t, "a timeout", <-failures, handler.Failure{Reason: "context deadline exceeded", Attempts: 2, TimedOut: true})
+	})
+}
+
+func TestTwoHandlersCannotShareAnIdempotencyKey(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		var calls atomic.Int64
+		pay := handler.Handle(func(_ context.Context, s *handler.Scope, _ ping) error {
+			if first, again := s.IdempotencyKey("pay"), s.IdempotencyKey("pay"); first == again {
+				calls.Add(1)
+			}
+			return nil
+		})
+		w.Start(handler.Config{}, pay, pay)
+		w.Deliver(ping{})
+		rig.Contains(t, rig.One(t, w.Parked(store.Dead)).Reason, "its own purpose")
+		rig.Equal(t, "runs", calls.Load(), 2)
 	})
 }
 
@@ -196,10 +235,10 @@ func TestAHandlerCancelledByAStopSpendsNoAttempt(t *testing.T) {
 func TestALimitOnOneTypeHoldsUpNoOther(t *testing.T) {
 	rig.Each(t, func(t *testing.T, w *rig.World) {
 		gate := rig.NewGate()
-		node := w.Start(handler.Config{Concurrency: 3},
+		node := w.Start(handler.Config{Concurrency: 3, Prefetch: 16},
 			handler.Handle(func(ctx context.Context, _ *handler.Scope, _ ping) error { return gate.Pass(ctx) }, handler.WithConcurrency(2)),
 			handler.Handle(func(context.Context, *handler.Scope, pong) error { return nil }))
-		for range 10 {
+		for range 20 { // more than the window
 			w.Send(ping{})
 		}
 		w.Send(pong{})
@@ -208,6 +247,6 @@ func TestALimitOnOneTypeHoldsUpNoOther(t *testing.T) {
 		rig.Equal(t, "more at the gate", len(gate.Reached), 0)
 		gate.Open()
 		w.Settle()
-		rig.Equal(t, "handled", node.Stats().Handled, 11)
+		rig.Equal(t, "handled", node.Stats().Handled, 21)
 	})
 }

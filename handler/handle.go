@@ -37,15 +37,27 @@ func Handle[M Message](handle func(ctx context.Context, s *Scope, message M) err
 	return plain(wiring.Ordinary, handle, options)
 }
 
-// OnFailure makes a handler for messages of type M that have spent their attempts or failed
-// permanently. Nothing that the failed attempts did has any effect. If this handler succeeds, the
-// message is done; if it too fails for good, the message becomes a dead letter.
-func OnFailure[M Message](handle func(ctx context.Context, s *Scope, message M, failure error) error, options ...Option) Handler {
+// A Failure is how a handler has failed for good. It has been through the store, so of the last
+// attempt's error only these are left.
+type Failure struct {
+	Reason    string // its text
+	Attempts  int
+	Permanent bool // it was marked with [Permanent]
+	TimedOut  bool // it was, or came after, a context's deadline; a call may have taken effect
+}
+
+func (f Failure) Error() string { return f.Reason }
+
+// OnFailure makes a handler that stands in for any other handler of M which has spent its attempts or
+// failed permanently, unless that is a saga with an OnFailure of its own. Nothing that the failed
+// attempts did has any effect. It commits together with the message's other handlers; if it too fails
+// for good, the message becomes a dead letter.
+func OnFailure[M Message](handle func(ctx context.Context, s *Scope, message M, failure Failure) error, options ...Option) Handler {
 	if handle == nil {
 		return plain[M](wiring.Failure, nil, options)
 	}
 	return plain(wiring.Failure, func(ctx context.Context, s *Scope, message M) error {
-		return handle(ctx, s, message, wiring.FailureOf(s.attempt.Message))
+		return handle(ctx, s, message, Failure(wiring.FailureIn(ctx)))
 	}, options)
 }
 
@@ -101,5 +113,5 @@ func WithConcurrency(n int) Option { return func(o *wiring.Options) { o.Limit = 
 
 // Alone commits an instance's earlier messages before the handler runs, and this one before any
 // later. It suits a saga's handler that calls the outside world: the state that it sees is stored,
-// and no later failure makes it run again.
+// and no later message's failure makes it run again. A conflict or a crash still can.
 func Alone() Option { return func(o *wiring.Options) { o.Alone = true } }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -39,7 +40,7 @@ type router struct {
 type routedType struct {
 	name   string
 	goType reflect.Type
-	routes []wiring.Route // with Retry and Deadline filled in
+	routes []namedRoute // with Retry and Deadline filled in
 	limit  int
 }
 
@@ -87,7 +88,7 @@ func (r *router) add(route wiring.Route) error {
 		return fmt.Errorf("the handler of %s: %w", route.Name, err)
 	}
 	route.Retry, route.Deadline = (*engine.Retry)(&retry), cmp.Or(route.Deadline, r.deadline)
-	t.routes = append(t.routes, route)
+	t.routes = append(t.routes, namedRoute{route, t.nameFor(route)})
 	if route.Limit > 0 {
 		t.limit = min(route.Limit, cmp.Or(t.limit, route.Limit))
 	}
@@ -100,8 +101,27 @@ func (r *router) add(route wiring.Route) error {
 	return nil
 }
 
+// A namedRoute has the name of its targets: its saga's, or its place among the type's plain handlers.
+type namedRoute struct {
+	wiring.Route
+	target string
+}
+
+func (t *routedType) nameFor(route wiring.Route) string {
+	if route.Saga != "" {
+		return "saga " + route.Saga
+	}
+	place := 1
+	for _, other := range t.routes {
+		if other.Saga == "" && other.Kind == route.Kind {
+			place++
+		}
+	}
+	return "handler " + strconv.Itoa(place)
+}
+
 func (t *routedType) has(kind wiring.Kind) bool {
-	return slices.ContainsFunc(t.routes, func(r wiring.Route) bool { return r.Kind == kind })
+	return slices.ContainsFunc(t.routes, func(r namedRoute) bool { return r.Kind == kind })
 }
 
 func (r *router) route(m *engine.Message, plan *engine.Plan) error {
@@ -125,9 +145,6 @@ func (r *router) route(m *engine.Message, plan *engine.Plan) error {
 	if until, ok := m.Headers[headerDeferredUntil]; ok && kind == wiring.Ordinary {
 		return r.keepUntil(m, until, plan)
 	}
-	if m.Failure != "" {
-		kind = wiring.Failure
-	}
 	t := r.types[m.Type()]
 	switch {
 	case m.Type() == "":
@@ -137,60 +154,6 @@ func (r *router) route(m *engine.Message, plan *engine.Plan) error {
 	}
 	plan.Name, plan.Limit = t.name, t.limit
 	return r.bind(m, t, kind, plan)
-}
-
-// bind gives the plan a target for each plain handler, and for each saga one at most.
-func (r *router) bind(m *engine.Message, t *routedType, kind wiring.Kind, plan *engine.Plan) error {
-	body := &wiring.Body{Message: m, Decode: func() (wiring.Message, error) { return decode(r.sender.codec, m.Message, t.goType) }}
-	only := cmp.Or(m.Only, m.Headers[wiring.HeaderSaga])
-	unbound := map[string]error{} // by saga
-	offered := false
-	for i := range t.routes {
-		route := &t.routes[i]
-		if forAnyFailure := route.Saga == "" && route.Kind == wiring.Failure; only != "" && route.Saga != only && !forAnyFailure {
-			continue
-		}
-		plan.HasFailureHandlers = plan.HasFailureHandlers || route.Kind == wiring.Failure && kind != wiring.Failure
-		if route.Kind != kind || route.Saga != "" && slices.ContainsFunc(plan.Targets, func(t engine.Target) bool { return t.Saga == route.Saga }) {
-			continue
-		}
-		if offered = true; body.Value == nil {
-			var err error
-			if body.Value, err = body.Decode(); err != nil {
-				return err
-			}
-		}
-		plan.Targets = append(plan.Targets, engine.Target{Saga: route.Saga, Retry: *route.Retry, Deadline: route.Deadline})
-		bound, err := route.Bind(wiring.Payload{Body: body, ByValue: route.ByValue}, &plan.Targets[len(plan.Targets)-1])
-		if bound {
-			plan.Alone = plan.Alone || route.Alone
-			delete(unbound, route.Saga)
-			continue
-		}
-		plan.Targets = plan.Targets[:len(plan.Targets)-1]
-		if err != nil && unbound[route.Saga] == nil {
-			unbound[route.Saga] = err
-		}
-	}
-	if m.Headers[transport.HeaderContentEncoding] != "" {
-		body.Value = nil // it waits for its turn packed, and is decoded again then
-	}
-	switch {
-	case len(unbound) > 0:
-		return unbound[slices.Min(slices.Collect(maps.Keys(unbound)))]
-	case !offered:
-		return engine.Unsupportedf("no handler takes %s in the way that it came%s", t.name, addressee(only))
-	case len(plan.Targets) == 0 && kind == wiring.Ordinary:
-		return engine.Permanentf("%s is taken only as a reply, and answers no message of a saga here; send it with Reply, or add a correlation rule", t.name)
-	}
-	return nil
-}
-
-func addressee(saga string) string {
-	if saga == "" {
-		return ""
-	}
-	return ", for saga " + store.Clean(saga, transport.MaxNameSize)
 }
 
 // keepUntil plans to put a message that Rebus has deferred in our outbox. It comes back under its id.

@@ -79,9 +79,11 @@ func (s *Scope) Envelope() Envelope { return envelopeOf(s.attempt.Message, s.att
 
 // IdempotencyKey returns a UUID for a call to the outside world. It is the same in every run of this
 // handler for this message id, in any process, and differs between sagas and between purposes, such
-// as "charge" and "refund".
+// as "charge" and "refund". Plain handlers of one message need a purpose each.
 func (s *Scope) IdempotencyKey(purpose string) string {
-	return sqldb.Hash("idempotency", s.sender.name, s.attempt.ID(), s.saga, purpose).String()
+	key := sqldb.Hash("idempotency", s.sender.name, s.attempt.ID(), s.saga, purpose).String()
+	s.attempt.ClaimKey(key, purpose)
+	return key
 }
 
 // Now returns the time by the store's clock, which timeouts go by and tests can move.

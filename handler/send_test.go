@@ -201,7 +201,7 @@ func TestNewBusNamesEachMistake(t *testing.T) {
 		"lossy.Amount":             handler.Handle(anything, handler.For(lossy{})),
 		"its topic too":            handler.Handle(anything, handler.For(wildcard{})),
 		"cannot be negative":       handler.Handle(echo, handler.WithRetry(handler.Retry{Attempts: -1})),
-		"no handler that could fa": handler.OnFailure(func(context.Context, *handler.Scope, ping, error) error { return nil }),
+		"no handler that could fa": handler.OnFailure(func(context.Context, *handler.Scope, ping, handler.Failure) error { return nil }),
 	} {
 		_, err := handler.NewBus(handler.Config{Queue: "q", Transport: w.Transport, Store: w.Store}, h)
 		rig.Fails(t, err, want)

@@ -115,7 +115,7 @@ CREATE TABLE {parked} (
 	instance @blob,
 	cause @name NOT NULL,
 	reason text NOT NULL,
-	failure text NOT NULL,
+	failures text NOT NULL,
 	headers @blob,
 	body @blob
 ) @queue;

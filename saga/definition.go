@@ -85,6 +85,7 @@ type typedHandler[D any] struct {
 	types   []wiring.MessageType
 	options wiring.Options
 	starts  bool
+	key     string                                      // that its rule leads to
 	source  string                                      // where its rule looks
 	value   func(p wiring.Payload) correlation.Value[D] // applies its rule
 	run     func(ctx context.Context, s *Instance[D], p wiring.Payload) error
@@ -121,6 +122,7 @@ func addCorrelated[D any, M handler.Message](d *Definition[D], rule correlation.
 	h.source = rule.String()
 	h.value = func(p wiring.Payload) correlation.Value[D] { return rule.Of(wiring.Peek[M](p), p.Headers) }
 	if d.note(rule.Err()); rule.Index() != nil {
+		h.key = rule.Index().Name()
 		d.addKey(rule.Index())
 	}
 	return h

@@ -79,9 +79,9 @@ func TestASagaHearsOfWhatFailedForGood(t *testing.T) {
 			return nil
 		}
 		w.Start(once, sc.saga(
-			saga.OnFailure(func(_ context.Context, s *instance, _ open, err error) error { return hear(s, "open", err) }),
-			saga.OnFailure(func(_ context.Context, s *instance, _ tick, err error) error { return hear(s, "tick", err) }),
-			saga.OnFailure(func(_ context.Context, s *instance, _ ask, err error) error { return hear(s, "ask", err) }),
+			saga.OnFailure(func(_ context.Context, s *instance, _ open, err handler.Failure) error { return hear(s, "open", err) }),
+			saga.OnFailure(func(_ context.Context, s *instance, _ tick, err handler.Failure) error { return hear(s, "tick", err) }),
+			saga.OnFailure(func(_ context.Context, s *instance, _ ask, err handler.Failure) error { return hear(s, "ask", err) }),
 		), handler.Handle(func(context.Context, *handler.Scope, ask) error { panic("boom") }))
 		w.Deliver(open{"a", "fail"})
 		w.Deliver(post{"a", "set"}, post{"a", "command"})

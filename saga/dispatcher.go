@@ -2,6 +2,7 @@ package saga
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -60,6 +61,9 @@ func (d *Definition[D]) unreadable(err error) error {
 
 func (d *Definition[D]) save(document jsonx.Document, data *D, draft *store.Draft) error {
 	text, err := document.Close(data)
+	if errors.Is(err, jsonx.ErrAmbiguous) {
+		return engine.Unsupportedf("saga %s: %w; if their fields were removed on purpose, add an upgrade step", d.name, err)
+	}
 	if err != nil {
 		return handler.Permanent(wiring.Discreet("saga "+d.name+": encode the data", err))
 	}
@@ -78,12 +82,17 @@ func (d *Definition[D]) index(data *D, draft *store.Draft) error {
 		if value.Err != nil {
 			return handler.Permanent(fmt.Errorf("saga %s: in its data, %w", d.name, value.Err))
 		}
-		if value.Text != "" {
+		at := slices.IndexFunc(draft.Keys, func(k store.KeyName) bool { return k.Name == value.Key })
+		switch {
+		case value.Text != "":
 			keys = append(keys, store.KeyName{Name: value.Key, Value: value.Text})
+		case at < 0:
+		case draft.Ending != "": // wiping the data on the way out must not keep the key from being marked
+			keys = append(keys, draft.Keys[at])
+		case slices.ContainsFunc(d.handlers, func(h *typedHandler[D]) bool { return h.starts && h.key == value.Key }):
+			return engine.Permanentf("saga %s: the handler cleared key %s, so its next message would start a second instance; "+
+				"if it replaces Data as a whole, copy the key", d.name, value.Key)
 		}
-	}
-	if len(keys) == 0 && len(draft.Keys) > 0 {
-		return engine.Permanentf("saga %s: the handler cleared key %s, its last, so nothing could find the instance again", d.name, draft.Keys[0].Name)
 	}
 	draft.Keys = keys
 	return nil

@@ -175,7 +175,7 @@ func ExampleOnFailure() {
 			return handler.Permanent(errors.New("card stolen"))
 		}),
 		saga.Define("checkout", placed, overdue,
-			saga.OnFailure(func(_ context.Context, s *saga.Instance[Order], _ TakePayment, failure error) error {
+			saga.OnFailure(func(_ context.Context, s *saga.Instance[Order], _ TakePayment, failure handler.Failure) error {
 				fmt.Println(s.Data.ID, "failed:", failure)
 				s.MarkAsComplete()
 				return nil

@@ -36,6 +36,7 @@ func TestAHeldMessageIsDeadAfterTheHoldTimeAndWhole(t *testing.T) {
 		dead := rig.One(t, w.Parked(store.Dead))
 		rig.Equal(t, "the message", dead.Message, rig.One(t, w.Wire("post")).Message)
 		rig.Contains(t, dead.Cause+dead.Reason, "hold time", `id "a"`)
+		rig.Contains(t, w.Log(), `dead letter" endpoint=main type=post id=`+dead.MessageID+" saga=account key=a")
 		rig.Equal(t, "held and dead", []int64{node.Stats().Held, node.Stats().Dead}, []int64{1, 1})
 	})
 }
@@ -126,10 +127,14 @@ func TestAMessageWithoutAUsableKeyIsDeadBeforeItsHandler(t *testing.T) {
 	})
 }
 
-func TestAHandlerCannotClearTheLastKey(t *testing.T) {
+func TestReplacingTheDataCannotLoseTheStartingKey(t *testing.T) {
 	rig.Each(t, func(t *testing.T, w *rig.World) {
-		w.Start(handler.Config{}, script{"reset": do(func(s *instance) { s.Data = account{} })}.saga())
-		w.Deliver(open{"a", "reset"})
+		w.Start(handler.Config{}, script{
+			"reset": do(func(s *instance) { s.Data = account{Alias: "x"} }),
+			"pay":   do(func(s *instance) { s.Data = account{}; s.MarkAsClosed() }),
+		}.saga())
+		w.Deliver(open{"a", "reset"}, open{"b", "pay"}, open{"b", "pay"})
 		rig.Contains(t, rig.One(t, w.Parked(store.Dead)).Reason, "cleared key id")
+		rig.Equal(t, "late", rig.One(t, w.Parked(store.Late)).Value, "b")
 	})
 }

@@ -95,6 +95,28 @@ func TestASlowInstanceNeitherFillsTheWindowNorLosesItsOrder(t *testing.T) {
 	})
 }
 
+func TestMessagesThatWaitedBehindASlowHandlerKeepTheirTurnInTheNextProcess(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		gate := rig.NewGate()
+		node := w.Start(handler.Config{StopTimeout: time.Millisecond}, script{"slow": pass(gate)}.saga())
+		w.Deliver(open{"a", "open"})
+		w.Send(post{"a", "slow"})
+		gate.Await(t, 1)
+		want := list("open", "slow")
+		for n := range 600 {
+			want = append(want, fmt.Sprint(n))
+			w.Send(post{"a", fmt.Sprint(n)})
+		}
+		rig.Until(t, "they are in the store", func() bool { return w.Count("{parked}") == 600 })
+		rig.Must(t, node.Stop())
+		w.Exec("UPDATE {parked} SET due = ?", w.Clock.Now().Add(store.Lease).UnixMicro()) // as a killed process leaves them
+		w.Send(post{"a", "newer"})
+		w.Start(handler.Config{}, script{}.saga())
+		w.Settle()
+		rig.Equal(t, "notes", notes(t, w, "a"), append(want, "newer"))
+	})
+}
+
 func TestOnlyAMessageThatWaitsForARetryIsOvertaken(t *testing.T) {
 	rig.Each(t, func(t *testing.T, w *rig.World) {
 		w.Start(handler.Config{}, script{"flaky": func(_ context.Context, s *instance) error {

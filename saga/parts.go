@@ -39,23 +39,18 @@ func OnTimeout[D any, M handler.Message](handle func(ctx context.Context, s *Ins
 	return func(d *Definition[D]) { add(d, byToken, handle, options) }
 }
 
-// OnFailure handles a message that has spent its attempts or failed permanently: one that was on its
-// way to an instance, or one that an instance sent to a plain handler of the same bus. Nothing that
-// the failed attempts did has any effect. If this handler succeeds, the message is done; if it too
+// OnFailure stands in for a handler that has spent its attempts or failed permanently: this saga's own
+// handler of M, or a plain one on the same bus to which an instance sent the message. Nothing that the
+// failed attempts did has any effect. It commits together with the message's other handlers; if it too
 // fails for good, or the instance has ended, the message becomes a dead letter.
-func OnFailure[D any, M handler.Message](handle func(ctx context.Context, s *Instance[D], message M, failure error) error, options ...handler.Option) Part[D] {
+func OnFailure[D any, M handler.Message](handle func(ctx context.Context, s *Instance[D], message M, failure handler.Failure) error, options ...handler.Option) Part[D] {
 	return func(d *Definition[D]) {
-		h := add(d, byFailure, func(context.Context, *Instance[D], M) error { return nil }, options)
 		if handle == nil {
 			d.note(nilHandler[M]())
 		}
-		h.run = func(ctx context.Context, s *Instance[D], p wiring.Payload) error {
-			message, err := wiring.Take[M](p)
-			if err != nil {
-				return err
-			}
-			return handle(ctx, s, message, wiring.FailureOf(p.Message))
-		}
+		add(d, byFailure, func(ctx context.Context, s *Instance[D], message M) error {
+			return handle(ctx, s, message, handler.Failure(wiring.FailureIn(ctx)))
+		}, options)
 	}
 }
 

@@ -54,6 +54,7 @@ func (p *dispatcher[D]) addRoutes(h *typedHandler[D], t wiring.MessageType) {
 		late = &p.late[at]
 	}
 	for _, finder := range finders {
+		route.BySender = finder.route == byFailure
 		route.Bind = func(payload wiring.Payload, target *engine.Target) (bool, error) {
 			setKey, found, err := p.find(finder, payload, target)
 			if !found {

@@ -3,6 +3,7 @@ package saga_test
 // Promise 7: a timeout belongs to its instance.
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/sagabus/sagabus/handler"
 	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/internal/store"
+	"github.com/sagabus/sagabus/transport"
 )
 
 func TestATimeoutOutlivesItsProcessAndIsNeverEarly(t *testing.T) {
@@ -81,6 +83,19 @@ func TestATimeoutOnItsWayIsVoidOnceItIsDropped(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestMiddlewareCannotSilenceATimeout(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		config := once
+		config.Middleware = []handler.Middleware{{Send: func(_ context.Context, m *transport.Outgoing) error {
+			m.Headers[transport.HeaderID] = "its own"
+			return nil
+		}}}
+		w.Start(config, script{"set": setTimeout("x", time.Minute, "fired")}.saga())
+		w.Deliver(open{"a", "set"})
+		rig.Contains(t, rig.One(t, w.Parked(store.Dead)).Reason, "middleware changed")
+	})
 }
 
 func TestCompletionDeletesTimeouts(t *testing.T) {

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -56,15 +58,15 @@ func (j *job) attempts() int {
 // handle runs the job's handlers until they succeed or it is time to park the message.
 func (l *lane) handle(j *job) bool {
 	calls, aside := l.decide(j)
-	if len(calls) == 0 && j.Failure != "" {
-		l.fail(j, Permanentf("its saga has no live instance to tell"), j.attempts())
+	if j.unanswered(calls) {
+		l.fail(j, Permanentf("there is no live instance to tell"), j.attempts())
 		l.record(j)
 		return true
 	}
 	a := &Attempt{}
 	var earlier error // of an attempt that is not in the store yet
 	for number := j.attempts() + 1; len(calls) > 0; number++ {
-		a = &Attempt{Message: &j.Message, Name: j.plan.Name, Number: number, lane: l}
+		a = &Attempt{Message: &j.Message, Name: j.plan.Name, Number: number, lane: l, job: j}
 		err := a.run(calls)
 		if a.void && earlier != nil && l.handling.Err() != nil { // the next process goes on counting
 			l.fail(j, earlier, number-1)
@@ -80,7 +82,7 @@ func (l *lane) handle(j *job) bool {
 			j.report.timeoutDue = calls[0].timeoutDue()
 			break
 		}
-		fault, retry := FaultOf(err), j.retryAfter(err)
+		fault, retry := FaultOf(err), j.culprit(err).Retry
 		if fault.Permanent || fault.Unsupported || number >= retry.Attempts || number > retry.Immediate || l.receiving.Err() != nil {
 			l.fail(j, err, number)
 			l.record(j)
@@ -103,8 +105,8 @@ func (l *lane) handle(j *job) bool {
 	}
 	unsettled := l.change.Unsettled()
 	err := l.flush()
-	if a.shared && sqldb.IsRejection(err) {
-		// The handler's own writes are at fault. The lane loads again, and parks the message then.
+	if a.shared && err != nil && !errors.Is(err, errLost) && (sqldb.IsRejection(err) || !j.excused()) {
+		// The handler is at fault. The lane loads again, and parks the message then.
 		j.planErr = fmt.Errorf("the handler's transaction did not commit: %w", err)
 	}
 	return err == nil && !unsettled
@@ -124,12 +126,14 @@ func (l *lane) decide(j *job) (calls []call, aside []*store.Parked) {
 			instance = nil
 		}
 		switch {
+		case t.Err != nil:
+			aside = append(aside, l.asideRow(j, t, store.Dead, key))
 		case t.Saga == "":
 			calls = append(calls, call{Target: t})
 		case !t.Token.IsZero() && (instance == nil || !slices.ContainsFunc(instance.Timeouts, t.isTimeout)):
 		case instance != nil, t.Starts && (key.State == store.Free || key.State == store.Finished):
 			calls = append(calls, call{Target: t, instance: instance})
-		case j.Failure != "":
+		case t.StandsFor != nil:
 		case key.State == store.Free:
 			aside = append(aside, l.asideRow(j, t, store.Held, key))
 		case t.Late != nil:
@@ -165,10 +169,13 @@ func (c call) timeoutDue() store.Instant {
 // asideRow is the message as it waits for one saga, while its other targets have had it.
 func (l *lane) asideRow(j *job, t *Target, state string, key store.Key) *store.Parked {
 	p := j.row(state)
-	p.ID, p.Revision, p.Only = sqldb.NewID(), 0, t.Saga
+	p.ID, p.Revision, p.Only, p.Failures = sqldb.NewID(), 0, t.Saga, ""
 	t.label(p)
 	p.Instance = key.Instance
 	switch {
+	case state == store.Dead:
+		failure := Failure{Reason: t.Err.Error()}
+		p.Cause, p.Reason = failure.cause(), failure.String()
 	case state == store.Held:
 		p.Until, p.Cause = l.Store.Now().Add(t.Hold), "no instance has its key yet"
 		p.Reason = fmt.Sprintf("saga %s has no instance with %s, and this message cannot start one", t.Saga, t.Key)
@@ -190,9 +197,10 @@ func (l *lane) setAside(j *job, p *store.Parked) {
 	}
 	// The end of the hold goes through the queue, so after downtime it waits behind what came in time.
 	headers := map[string]string{transport.HeaderID: p.ID.String(), transport.HeaderType: typeHoldEnded, headerHeldKey: p.KeyID.String()}
+	body, _ := json.Marshal(heldLabel{p.Type, p.MessageID, p.Saga, p.Value}) // strings always encode
 	l.change.Send(&store.Outgoing{
 		ID: p.ID, Due: p.Until,
-		Outgoing: transport.Outgoing{Queue: l.Endpoint, Message: transport.Message{Headers: headers, Body: []byte("{}")}},
+		Outgoing: transport.Outgoing{Queue: l.Endpoint, Message: transport.Message{Headers: headers, Body: body}},
 	})
 }
 
@@ -200,7 +208,12 @@ func (l *lane) endHold(j *job) {
 	if row := l.holds[j.holdEnd]; row.State == store.Held {
 		l.change.EndHold(j.holdEnd, row.Revision)
 		delete(l.holds, j.holdEnd)
-		j.report.parked = []*store.Parked{{ID: j.holdEnd, State: store.Dead, Cause: store.HoldEnded}}
+		var held heldLabel
+		_ = json.Unmarshal(j.Body, &held) // at worst the log says less
+		j.report.parked = []*store.Parked{{
+			ID: j.holdEnd, State: store.Dead, Cause: store.HoldEnded,
+			Type: held.Type, MessageID: held.MessageID, Saga: held.Saga, KeyName: store.KeyName{Value: held.Key},
+		}}
 	}
 }
 

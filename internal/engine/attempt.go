@@ -30,16 +30,19 @@ type Attempt struct {
 	Trace string
 
 	lane     *lane
+	job      *job
 	deadline time.Duration // the longest of its handlers
 	drafts   []*store.Draft
 	entries  []*store.Entry
 
-	mu     sync.Mutex // guards the rest, and the lane while a handler runs
-	sends  []*store.Outgoing
-	err    error
-	over   bool
-	shared bool // a handler has the transaction
-	void   bool // it ended through no fault of the message, and does not count
+	mu      sync.Mutex // guards the rest, and the lane while a handler runs
+	sends   []*store.Outgoing
+	err     error
+	calling *Target
+	keys    map[string]*Target // idempotency keys, and who asked for them
+	over    bool
+	shared  bool // a handler has the transaction
+	void    bool // it ended through no fault of the message, and does not count
 }
 
 // Send records a message for the outbox.
@@ -78,20 +81,56 @@ func (a *Attempt) DB(ctx context.Context) *gorm.DB {
 	if a.over {
 		return db.Broken(ctx, ErrAttemptOver)
 	}
-	if !a.shared && !a.void {
-		err := l.flush()
-		if err == nil && l.tx == nil {
-			l.tx, err = db.Share(ctx)
-		}
-		if err != nil && ctx.Err() != nil && l.handling.Err() == nil && !errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			return db.Broken(ctx, err) // the handler's own cancellation
-		}
-		a.shared, a.void = err == nil, err != nil
+	if a.shared {
+		return l.tx.Gorm(ctx)
 	}
-	if a.void {
-		return db.Broken(ctx, errLost)
+	if a.err == nil {
+		a.err = a.begin(ctx)
 	}
+	if a.err != nil {
+		return db.Broken(ctx, a.err)
+	}
+	a.shared = true
 	return l.tx.Gorm(ctx)
+}
+
+func (a *Attempt) begin(ctx context.Context) (err error) {
+	l := a.lane
+	if err := ctx.Err(); err != nil { // the handler has used up its time on something else
+		return err
+	}
+	if l.flush() != nil {
+		a.void = true
+		return errLost
+	}
+	if l.tx == nil {
+		l.tx, err = l.Store.DB().Share(ctx)
+		a.void = err != nil && a.job.excused()
+	}
+	return err
+}
+
+// maxExcuses is how often in a row trouble with a message's own transaction passes for an outage or a
+// conflict. The store has answered a load before each run, so after that the handler must be the cause.
+const maxExcuses = 10
+
+// excused reports whether a run that such trouble has spoilt spends no attempt.
+func (j *job) excused() bool {
+	j.excuses++
+	return j.excuses%(maxExcuses+1) != 0
+}
+
+// ClaimKey fails the attempt if another of its handlers has had the same idempotency key.
+func (a *Attempt) ClaimKey(key, purpose string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if owner, ok := a.keys[key]; ok && owner != a.calling && a.err == nil {
+		a.err = Permanentf("two handlers of the message ask for the idempotency key for %s, so the second call would be dropped; give each its own purpose", purpose)
+	}
+	if a.keys == nil {
+		a.keys = map[string]*Target{}
+	}
+	a.keys[key] = a.calling
 }
 
 // AttemptIn returns the attempt whose handler was given ctx, or nil.
@@ -112,6 +151,13 @@ func TransactionIn(ctx context.Context, s *store.Store) *sqldb.Shared {
 		return nil
 	}
 	return a.lane.tx
+}
+
+// StandsFor returns the failure that the running failure handler is to deal with.
+func (a *Attempt) StandsFor() Failure {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return *a.calling.StandsFor
 }
 
 // Transport returns that of the attempt's endpoint.
@@ -152,7 +198,7 @@ func (a *Attempt) run(calls []call) error {
 	case ctx.Err() != nil:
 		err = overdue(a.deadline, err)
 	case a.shared && (outage != nil && !interrupted(err) || sqldb.IsContention(err) || sqldb.IsUnavailable(err)):
-		a.void = true
+		a.void = a.job.excused()
 		l.noteOutage(outage)
 	}
 	return err
@@ -190,7 +236,10 @@ func (a *Attempt) call(ctx context.Context, c call) (err error) {
 			cancel()
 		}()
 	}
-	before, _ := a.progress()
+	a.mu.Lock()
+	before := len(a.sends)
+	a.calling = c.Target
+	a.mu.Unlock()
 	var draft *store.Draft
 	switch {
 	case c.mark != nil:
@@ -210,7 +259,7 @@ func (a *Attempt) call(ctx context.Context, c call) (err error) {
 	}
 	a.drafts = append(a.drafts, draft)
 	if c.History > 0 {
-		a.entries = append(a.entries, a.entry(c, draft, slices.Concat(sends[len(before):], draft.Scheduled)))
+		a.entries = append(a.entries, a.entry(c, draft, slices.Concat(sends[before:], draft.Scheduled)))
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -62,7 +62,7 @@ func (g *gate) start(ctx context.Context, l *lane) {
 		l.end()
 		return
 	}
-	if first.session != nil && time.Since(l.formed) > hoardLimit {
+	if first.session != nil && g.limit == nil && time.Since(l.formed) > hoardLimit {
 		first.session.narrow()
 	}
 	go func() {

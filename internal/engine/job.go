@@ -16,6 +16,9 @@ const (
 	headerHeldKey = "sagabus-held-key"
 )
 
+// heldLabel is that message's body, for the log.
+type heldLabel struct{ Type, MessageID, Saga, Key string }
+
 // A job is a message in memory. It belongs to the scheduler or to one lane, never to both.
 type job struct {
 	Message
@@ -41,6 +44,7 @@ type job struct {
 	hints    []store.Key // keys that its handlers are known to set, and its targets' marks
 	loadedIn int         // the scheduler's round
 
+	excuses      int // runs in a row that were lost to trouble with its own transaction
 	losses       int
 	notBefore    time.Time
 	blockedSince time.Time
@@ -54,6 +58,7 @@ type report struct {
 	event      Event // Handled, Duplicate or Void; 0 if the message was only parked
 	parked     []*store.Parked
 	err        error
+	attempt    int
 	timeoutDue store.Instant
 }
 
@@ -78,7 +83,7 @@ func (e *Engine) deliveredJob(s *session, d transport.Delivery) *job {
 }
 
 func (e *Engine) parkedJob(p *store.Parked) *job {
-	j := &job{Message: Message{p.Message, p.User, p.Unadmitted == 0, p.Only, p.Failure}, parked: p, arrival: p.Arrival}
+	j := &job{Message: Message{p.Message, p.User, p.Unadmitted == 0, p.Only, decodeFailures(p.Failures)}, parked: p, arrival: p.Arrival}
 	if p.Claims > 1 { // an earlier lease ran out
 		j.strike = p.ID
 	}
@@ -97,7 +102,7 @@ func (e *Engine) route(j *job) {
 	}
 	j.planErr = Protect(func() error { return e.Route(&j.Message, &j.plan) })
 	if j.planErr != nil {
-		j.plan.Targets, j.plan.HasFailureHandlers = nil, false
+		j.plan.Targets = nil
 	}
 	if !j.Admitted && !j.plan.Unadmitted {
 		j.inbox = store.InboxID(e.Endpoint, cmp.Or(j.plan.Identity, j.ID()))
@@ -196,7 +201,7 @@ func (j *job) copyInto(c *store.Change, loaded *store.Snapshot) {
 
 // row returns the job as a parked row that goes on from the one it came from, if any.
 func (j *job) row(state string) *store.Parked {
-	p := &store.Parked{Message: j.Message.Message, State: state, User: j.User, Arrival: j.arrival, Only: j.Only, Failure: j.Failure}
+	p := &store.Parked{Message: j.Message.Message, State: state, User: j.User, Arrival: j.arrival, Only: j.Only, Failures: encodeFailures(j.Failures)}
 	if from := j.parked; from != nil {
 		p.ID, p.Revision, p.Attempts = from.ID, from.Revision, from.Attempts
 	} else {

@@ -93,6 +93,9 @@ func (l *lane) run() {
 	defer func() {
 		if !returned { // a handler called runtime.Goexit, as t.Fatal does
 			_ = l.rollback()
+			if j := l.jobs[l.applied]; !j.excused() {
+				j.planErr = errors.New("the handler ended its goroutine with runtime.Goexit")
+			}
 			l.lost = true
 			l.end()
 		}

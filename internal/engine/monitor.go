@@ -155,17 +155,17 @@ func (m *Monitor) report(j *job, now store.Instant) {
 			if j.parked != nil && j.parked.Unsupported != 0 {
 				level = slog.LevelDebug
 			}
-		case p.Failure != j.Failure:
+		case p.Attempts == 0:
 			text = "message failed for good and goes to its failure handlers"
 		}
 		m.Count(event, j.plan.Name, 0)
 		if m.log.Enabled(context.Background(), level) {
-			m.log.LogAttrs(context.Background(), level, text, describe(p, j.report.err)...)
+			m.log.LogAttrs(context.Background(), level, text, describe(p, j.report)...)
 		}
 	}
 }
 
-func describe(p *store.Parked, err error) []slog.Attr {
+func describe(p *store.Parked, r report) []slog.Attr {
 	attrs := make([]slog.Attr, 0, 7)
 	add := func(name, value string) {
 		if value != "" {
@@ -177,8 +177,8 @@ func describe(p *store.Parked, err error) []slog.Attr {
 	add("saga", p.Saga)
 	add("key", p.Value)
 	add("parked", p.ID.String())
-	if err != nil {
-		attrs = append(attrs, slog.Int64("attempts", p.Attempts), slog.String("error", LogText(err)))
+	if r.err != nil {
+		attrs = append(attrs, slog.Int("attempt", r.attempt), slog.String("error", LogText(r.err)))
 	} else if p.State == store.Dead {
 		add("error", p.Cause)
 	}

@@ -18,8 +18,9 @@ type Message struct {
 	User string
 	// Admitted is set if the message has been let in before, and now returns from the store.
 	Admitted bool
-	// Only and Failure are those of store.Parked.
-	Only, Failure string
+	// Only, if set, is the one saga that the message has yet to reach.
+	Only     string
+	Failures []Failure
 }
 
 // A Plan is what to do with one message.
@@ -37,12 +38,12 @@ type Plan struct {
 	Retry Retry
 	Limit int  // on messages of this Name being handled at once; 0 is none
 	Alone bool // the lane's earlier messages commit before it runs, and it commits before later ones
-	// HasFailureHandlers sends a message that has failed for good round once more, with Failure set.
-	HasFailureHandlers bool
 }
 
 // A Target is one handler of a message: a plain one, or a saga's, reached by Key or by Instance.
 type Target struct {
+	// Name tells the target from the message's others, in any process.
+	Name     string
 	Saga     string
 	Key      store.KeyName
 	Instance store.ID
@@ -58,6 +59,13 @@ type Target struct {
 	Deadline time.Duration
 	// History is how long to keep an entry of what the handler did; 0 keeps none.
 	History time.Duration
+
+	// Err, if set, makes the message a dead letter for this saga alone.
+	Err error
+	// HasStandIn sends the message round again if this target fails for good, with a Failure added.
+	// StandsFor is set on the failure handlers that then take its place.
+	HasStandIn bool
+	StandsFor  *Failure
 
 	// Run calls the handler. The draft is nil for a plain one.
 	Run func(context.Context, *Attempt, *store.Draft) error

@@ -30,15 +30,16 @@ type scheduler struct {
 	group    int
 	round    int
 	gates    map[string]*gate
-	shelved  time.Time // when shelving was last considered
+	limited  map[string]int // open lanes, by gate
+	reviewed time.Time      // when shelving was last considered
 }
 
 // schedule returns once ctx has ended and so has every lane.
 func (e *Engine) schedule(ctx context.Context) {
-	s := &scheduler{Engine: e, group: firstGroup, busy: map[store.ID]struct{}{}, passed: map[store.ID]struct{}{}, gates: map[string]*gate{}}
+	s := &scheduler{Engine: e, group: firstGroup, busy: map[store.ID]struct{}{}, passed: map[store.ID]struct{}{}, gates: map[string]*gate{}, limited: map[string]int{}}
 	for ctx.Err() == nil {
 		s.collect()
-		s.shelve(ctx)
+		s.unclog(ctx)
 		progress, err := s.startLanes(ctx)
 		if err != nil {
 			pause(ctx, e.monitor.failed(ctx, partLoad, err))
@@ -51,12 +52,16 @@ func (e *Engine) schedule(ctx context.Context) {
 			return
 		}
 	}
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTimeout)
+	defer cancel()
+	s.shelveEarlier(last)
 }
 
 // collect takes in new jobs and ended lanes.
 func (s *scheduler) collect() {
 	for _, l := range s.ended.take() {
 		s.lanes, s.bytes = s.lanes-1, s.bytes-l.bytes
+		s.limited[l.jobs[0].plan.gateName()]--
 		for _, ref := range l.refs {
 			delete(s.busy, ref)
 		}
@@ -64,7 +69,7 @@ func (s *scheduler) collect() {
 	}
 	s.enqueue(s.arrived.take())
 	s.remove(func(j *job) bool {
-		if j.abandoned() {
+		if j.abandoned() && s.receiving.Err() == nil { // a stop still has use for them
 			s.forget(j)
 			return true
 		}
@@ -113,9 +118,7 @@ func (s *scheduler) scan(limit int, take func(*job) bool) {
 			return
 		}
 		if slices.ContainsFunc(j.refs, inUse) {
-			if j.blockedSince.IsZero() {
-				j.blockedSince = now
-			}
+			j.block(now)
 		} else if take(j) {
 			limit--
 			continue
@@ -132,11 +135,20 @@ func (s *scheduler) startLanes(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	var group []*job
-	var request store.Request
+	request := store.Request{BacklogOf: s.Endpoint}
+	picked := map[string]int{}
 	now := time.Now()
 	s.scan(min(s.group, max(1, s.Window/4)), func(j *job) bool {
 		if j.notBefore.After(now) {
 			return false
+		}
+		if gate := j.plan.gateName(); gate != "" {
+			// The rest of a limited type waits here, where it can be shelved, and not at its gate.
+			if s.limited[gate]+picked[gate] >= max(2*j.plan.Limit, s.Window/8) {
+				j.block(now)
+				return false
+			}
+			picked[gate]++
 		}
 		group = append(group, j)
 		j.request(&request)
@@ -250,6 +262,7 @@ func (s *scheduler) formLanes(loaded *store.Snapshot, limit int) {
 		}
 		l.prepare(loaded)
 		s.lanes, s.bytes = s.lanes+1, s.bytes+l.bytes
+		s.limited[l.jobs[0].plan.gateName()]++
 		for _, ref := range l.refs {
 			s.busy[ref] = struct{}{}
 		}
@@ -262,8 +275,11 @@ const taken = -1
 
 // waitsForBacklog reports whether earlier messages for one of the job's instances may still be in the store.
 func (j *job) waitsForBacklog(loaded *store.Snapshot) bool {
-	return loaded.Horizon != 0 && j.arrival > loaded.Horizon && slices.ContainsFunc(j.refs, func(ref store.ID) bool {
-		instance := loaded.Instances[ref]
-		return instance != nil && instance.Backlog
-	})
+	return j.arrival > loaded.Horizon && slices.ContainsFunc(j.refs, func(ref store.ID) bool { return loaded.Behind[ref] })
+}
+
+func (j *job) block(now time.Time) {
+	if j.blockedSince.IsZero() {
+		j.blockedSince = now
+	}
 }

@@ -15,41 +15,70 @@ const (
 	shelveAtLast = 10 * time.Second
 )
 
-// shelve keeps a slow lane from filling the window. The jobs that wait for it are parked under our
-// own lease and acknowledged, but stay in memory and keep their turn.
-func (s *scheduler) shelve(ctx context.Context) {
+// unclog keeps a slow lane or a limited type from filling the window, by shelving what waits for it.
+func (s *scheduler) unclog(ctx context.Context) {
 	now := time.Now()
-	if now.Sub(s.shelved) < reviewEvery {
+	if now.Sub(s.reviewed) < reviewEvery {
 		return
 	}
-	s.shelved = now
-	var jobs []*job
+	s.reviewed = now
 	var longest time.Duration
+	jobs := s.shelvable(func(j *job) bool {
+		if j.blockedSince.IsZero() || now.Sub(j.blockedSince) < shelveAfter {
+			return false
+		}
+		longest = max(longest, now.Sub(j.blockedSince))
+		return true
+	})
+	if len(jobs) > 0 && (len(jobs) >= jobs[0].session.window/4 || longest >= shelveAtLast) {
+		s.shelve(ctx, jobs)
+	}
+}
+
+// shelveEarlier is for a stop. A job that went back to the queue would arrive anew, and so be overtaken
+// by a later one that is in the store.
+func (s *scheduler) shelveEarlier(ctx context.Context) {
+	latest := map[store.ID]int64{}
+	for _, j := range s.pending {
+		if j.parked != nil && j.parked.State == store.Released {
+			for _, ref := range j.refs {
+				latest[ref] = max(latest[ref], j.arrival)
+			}
+		}
+	}
+	jobs := s.shelvable(func(j *job) bool {
+		return slices.ContainsFunc(j.refs, func(ref store.ID) bool { return j.arrival < latest[ref] })
+	})
+	if len(jobs) > 0 {
+		s.shelve(ctx, jobs)
+	}
+}
+
+// shelvable returns the wanted jobs that are still the transport's, one for each message id.
+func (s *scheduler) shelvable(wanted func(*job) bool) (jobs []*job) {
 	ids := map[store.ID]bool{}
 	for _, j := range s.pending {
-		if j.session == nil || j.inbox.IsZero() || j.blockedSince.IsZero() || now.Sub(j.blockedSince) < shelveAfter {
-			continue
-		}
-		if _, running := s.busy[j.inbox]; !running && !ids[j.inbox] {
+		if _, running := s.busy[j.inbox]; j.session != nil && !j.inbox.IsZero() && !running && !ids[j.inbox] && wanted(j) {
 			ids[j.inbox], jobs = true, append(jobs, j)
-			longest = max(longest, now.Sub(j.blockedSince))
 		}
 	}
-	if len(jobs) == 0 || len(jobs) < jobs[0].session.window/4 && longest < shelveAtLast {
-		return
-	}
+	return jobs
+}
 
+// shelve parks jobs under our own lease and acknowledges them. They stay in memory, and as released
+// rows they keep their turn in any process.
+func (s *scheduler) shelve(ctx context.Context, jobs []*job) {
 	changes, rows := make([]*store.Change, len(jobs)), make([]*store.Parked, len(jobs))
 	for i, j := range jobs {
-		rows[i] = j.row(store.Retrying)
+		rows[i] = j.row(store.Released)
 		rows[i].Due, rows[i].Claims, rows[i].Cause = s.Store.Now().Add(store.Lease), 1, "waiting its turn behind a slow handler"
 		changes[i] = s.Store.NewChange(s.Endpoint, s.Retention)
 		changes[i].See(j.inbox)
 		changes[i].Park(rows[i])
 	}
 	if err := s.Store.Commit(ctx, changes, false); err != nil {
+		// If it did commit, the jobs turn out to be duplicates and the rows take their place.
 		s.monitor.failed(ctx, partCommit, err)
-		s.findShelved(ctx, jobs, rows)
 		return
 	}
 	s.monitor.recovered(partCommit)
@@ -59,37 +88,10 @@ func (s *scheduler) shelve(ctx context.Context) {
 			j.report, duplicates = report{event: Duplicate}, append(duplicates, j)
 			continue
 		}
-		s.shelvedAs(j, rows[i])
+		s.parked.add(rows[i])
+		j.session.acknowledge(j.tag)
+		j.session, j.parked, j.inbox, j.Admitted = nil, rows[i], store.ID{}, true
 	}
 	s.remove(func(j *job) bool { return slices.Contains(duplicates, j) })
 	s.finish(duplicates)
-}
-
-func (s *scheduler) shelvedAs(j *job, row *store.Parked) {
-	s.parked.add(row)
-	j.session.acknowledge(j.tag)
-	j.session, j.parked, j.inbox, j.Admitted = nil, row, store.ID{}, true
-}
-
-// findShelved learns which rows a commit that reported failure has written after all. Their jobs would
-// otherwise pass for duplicates, and be overtaken until the rows' lease ends.
-func (s *scheduler) findShelved(ctx context.Context, jobs []*job, rows []*store.Parked) {
-	var request store.Request
-	for _, row := range rows {
-		request.Parked = append(request.Parked, row.ID)
-	}
-	for ctx.Err() == nil {
-		loaded, err := s.Store.Load(ctx, request)
-		if err != nil {
-			pause(ctx, s.monitor.failed(ctx, partLoad, err))
-			continue
-		}
-		s.monitor.recovered(partLoad)
-		for i, j := range jobs {
-			if _, written := loaded.Standing[rows[i].ID]; written {
-				s.shelvedAs(j, rows[i])
-			}
-		}
-		return
-	}
 }

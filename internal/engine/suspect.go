@@ -45,7 +45,7 @@ func (l *lane) runSuspect(j *job) {
 	}
 	condemned := j.strikes >= suspectAfter+soloDeaths
 	if condemned {
-		j.plan.Targets, j.plan.HasFailureHandlers = nil, false
+		j.plan.Targets = nil
 		j.planErr = Permanentf("the process died %d times in a row while it handled this message and no other", soloDeaths)
 	} else if l.Store.SetStrikes(l.receiving, j.suspect, j.strikes+1) != nil {
 		l.setback = true

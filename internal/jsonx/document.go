@@ -2,7 +2,9 @@ package jsonx
 
 import (
 	"encoding/json"
+	"errors"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -34,19 +36,28 @@ func (d Document) Close(pointer any) ([]byte, error) {
 	if err != nil || d.stored == nil {
 		return text, err
 	}
-	return json.Marshal(restore(d.stored, d.known, parse(text)))
+	edited := parse(text)
+	if !restore(d.stored, d.known, edited) {
+		return nil, ErrAmbiguous
+	}
+	return json.Marshal(edited)
 }
 
-// restore adds to edited the members that are in stored and not in known, at any depth.
-func restore(stored, known, edited any) any {
+// ErrAmbiguous says that an edit cannot be told from a replacement, so unknown members would be lost
+// or go to the wrong item.
+var ErrAmbiguous = errors.New("the handler changed an item of a list whose items have fields that this build does not know")
+
+// restore adds to edited the members that are in stored and not in known, at any depth. It reports
+// false if it cannot tell where they belong.
+func restore(stored, known, edited any) bool {
 	switch edited := edited.(type) {
 	case map[string]any:
 		stored, _ := stored.(map[string]any)
 		known, _ := known.(map[string]any)
 		for name, member := range stored {
 			now, isThere := edited[name]
-			if before, wasKnown := known[name]; wasKnown && isThere {
-				edited[name] = restore(member, before, now)
+			if before, wasKnown := known[name]; wasKnown && isThere && !restore(member, before, now) {
+				return false
 			} else if !wasKnown && !hasFold(known, name) && !hasFold(edited, name) {
 				edited[name] = member
 			}
@@ -54,31 +65,48 @@ func restore(stored, known, edited any) any {
 	case []any:
 		stored, _ := stored.([]any)
 		known, _ := known.([]any)
-		if len(stored) == len(known) {
-			restoreItems(stored, known, edited)
-		}
+		return len(stored) != len(known) || restoreItems(stored, known, edited)
 	}
-	return edited
+	return true
 }
 
-// restoreItems follows each unchanged item to wherever it has moved. Unless the list has shrunk, a
-// changed item is taken for the one that was in its place.
-func restoreItems(stored, known, edited []any) {
-	used, found := make([]bool, len(known)), make([]bool, len(edited))
+// restoreItems follows each unchanged item to wherever it has moved.
+func restoreItems(stored, known, edited []any) bool {
+	kept, anyNew := make([]bool, len(known)), false
 	next := 0 // items mostly keep their order, so each search starts after the last hit
+items:
 	for i, item := range edited {
 		for n := range known {
-			if at := (next + n) % len(known); !used[at] && reflect.DeepEqual(known[at], item) {
-				edited[i], used[at], found[i], next = stored[at], true, true, at+1
-				break
+			if at := (next + n) % len(known); !kept[at] && reflect.DeepEqual(known[at], item) {
+				edited[i], kept[at], next = stored[at], true, at+1
+				continue items
 			}
 		}
+		anyNew = true
 	}
-	for i := range min(len(edited), len(known)) {
-		if !found[i] && !used[i] && len(edited) >= len(known) {
-			edited[i] = restore(stored[i], known[i], edited[i])
+	for i := range known {
+		if anyNew && !kept[i] && hasMore(stored[i], known[i]) {
+			return false
 		}
 	}
+	return true
+}
+
+// hasMore reports whether stored has a member that known lacks, at any depth.
+func hasMore(stored, known any) bool {
+	switch stored := stored.(type) {
+	case map[string]any:
+		known, _ := known.(map[string]any)
+		for name, member := range stored {
+			if before, ok := known[name]; ok && hasMore(member, before) || !ok && !hasFold(known, name) {
+				return true
+			}
+		}
+	case []any:
+		known, _ := known.([]any)
+		return len(stored) == len(known) && !slices.EqualFunc(stored, known, func(s, k any) bool { return !hasMore(s, k) })
+	}
+	return false
 }
 
 // hasFold matches names as decoding does, so that a field whose name changed case is not kept twice.

@@ -2,6 +2,7 @@ package jsonx
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/big"
 	"reflect"
@@ -108,8 +109,8 @@ func TestADocumentKeepsWhatItsTypeDoesNotKnow(t *testing.T) {
 			d.Note, d.Items = "", d.Items[1:]
 			delete(d.Named, "b")
 		},
-		`{"Big":9007199254740993,"Items":[{"N":1,"Tax":10},{"N":5,"Tax":20},{"N":3}],"Named":null,"Note":"x"}`: func(d *old) {
-			d.Items[1].N, d.Named = 5, nil
+		`{"Big":9007199254740993,"Items":[{"N":1,"Tax":10},{"N":2,"Tax":20},{"N":3}],"Named":null,"Note":"x"}`: func(d *old) {
+			d.Named = nil
 			d.Items = append(d.Items, item{3})
 		},
 	} {
@@ -121,6 +122,10 @@ func TestADocumentKeepsWhatItsTypeDoesNotKnow(t *testing.T) {
 		edit(&data)
 		if got, err := document.Close(&data); err != nil || string(got) != want {
 			t.Errorf("got %s, %v\nwant %s", got, err, want)
+		}
+		data.Items[0].N++
+		if _, err := document.Close(&data); !errors.Is(err, ErrAmbiguous) {
+			t.Errorf("changing an item gave %v", err)
 		}
 	}
 }

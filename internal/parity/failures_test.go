@@ -80,7 +80,7 @@ func TestOnlyTheFailureHandlersEffectsCommit(t *testing.T) {
 				}
 				return errBroken
 			}),
-			handler.OnFailure(func(ctx context.Context, s *handler.Scope, m Ask, failure error) error {
+			handler.OnFailure(func(ctx context.Context, s *handler.Scope, m Ask, failure handler.Failure) error {
 				s.Publish(Done{s.Envelope().Headers["tenant"] + failure.Error()})
 				return write(ctx, m.Text)
 			}))
@@ -95,7 +95,7 @@ func TestOnlyTheFailureHandlersEffectsCommit(t *testing.T) {
 
 func TestAFailureHandlerThatFailsLeavesADeadLetterWithBothReasons(t *testing.T) {
 	f := sagatest.New(t, failing(new(int), errBroken),
-		handler.OnFailure(func(context.Context, *handler.Scope, Ask, error) error { panic("worse") }))
+		handler.OnFailure(func(context.Context, *handler.Scope, Ask, handler.Failure) error { panic("worse") }))
 	f.Deliver(Ask{})
 	f.Advance(time.Hour)
 	reason := sagatest.Dead[Ask](f).One().Reason
@@ -109,7 +109,7 @@ func TestASagasFailureHandlerFindsItsInstanceByTheOrdinaryRule(t *testing.T) {
 			note(s, "failed")
 			return handler.Permanent(errBroken)
 		}),
-		saga.OnFailure(func(_ context.Context, s instance, m Noted, _ error) error {
+		saga.OnFailure(func(_ context.Context, s instance, m Noted, _ handler.Failure) error {
 			note(s, m.Text)
 			return nil
 		}))

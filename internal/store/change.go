@@ -191,7 +191,7 @@ func (c *Change) Save(d *Draft, messageID string) {
 
 func (i *Instance) equal(other *Instance) bool {
 	return i.Data == other.Data && i.Version == other.Version && i.Status == other.Status &&
-		i.Backlog == other.Backlog && i.Trace == other.Trace &&
+		i.Trace == other.Trace &&
 		slices.Equal(i.Keys, other.Keys) && slices.Equal(i.Timeouts, other.Timeouts)
 }
 
@@ -218,7 +218,7 @@ func (c *Change) moveKeys(before []KeyName, d *Draft, messageID string) {
 		}
 		key := find(name, had)
 		if mayHold := key.stored != 0 || key.dirty; !had && key.State == Free && mayHold {
-			c.release, d.Backlog = append(c.release, key.ID), true
+			c.release = append(c.release, key.ID)
 		}
 		switch d.Ending {
 		case "":
@@ -280,7 +280,7 @@ func (c *Change) Park(p *Parked) {
 	p.Revision++
 	p.MessageID, p.Type = Clean(p.Message.ID(), maxLabel), Clean(p.Message.Type(), maxLabel)
 	p.User, p.Cause = Clean(p.User, maxLabel), Clean(p.Cause, maxLabel)
-	p.Reason, p.Failure = Clean(p.Reason, maxReason), Clean(p.Failure, maxReason)
+	p.Reason = Clean(p.Reason, maxReason)
 	switch p.State {
 	case Held:
 		c.findKey(p.KeyID).set(Free, ID{}, p.Until.Add(c.retention))

@@ -67,8 +67,6 @@ func (h *Headers) Scan(column any) error {
 type Meta struct {
 	Keys     []KeyName
 	Timeouts []Timeout
-	// Backlog is set while released messages may be waiting, which go before any newer one.
-	Backlog bool
 	// Trace is the W3C traceparent that a message without one joins.
 	Trace string
 }
@@ -81,7 +79,7 @@ type Timeout struct {
 	Due        Instant
 }
 
-const tagKey, tagTimeout, tagBacklog, tagTrace = "k", "t", "b", "r"
+const tagKey, tagTimeout, tagTrace = "k", "t", "r"
 
 // Value implements driver.Valuer.
 func (m *Meta) Value() (driver.Value, error) {
@@ -91,9 +89,6 @@ func (m *Meta) Value() (driver.Value, error) {
 	}
 	for _, t := range m.Timeouts {
 		column = appendTexts(column, tagTimeout, string(t.Token[:]), t.Name, t.Type, strconv.FormatInt(int64(t.Due), 10))
-	}
-	if m.Backlog {
-		column = appendTexts(column, tagBacklog)
 	}
 	if m.Trace != "" {
 		column = appendTexts(column, tagTrace, m.Trace)
@@ -113,8 +108,6 @@ func (m *Meta) Scan(column any) error {
 			var due int64
 			due, err = strconv.ParseInt(texts[4], 10, 64)
 			m.Timeouts, texts = append(m.Timeouts, Timeout{ID([]byte(texts[1])), texts[2], texts[3], Instant(due)}), texts[5:]
-		case tag == tagBacklog:
-			m.Backlog, texts = true, texts[1:]
 		case tag == tagTrace && len(texts) >= 2:
 			m.Trace, texts = texts[1], texts[2:]
 		default:

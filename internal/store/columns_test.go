@@ -25,7 +25,7 @@ func FuzzMeta(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string, due int64, damaged []byte) {
 		var got Meta
 		_ = got.Scan(damaged) // must not panic
-		want := Meta{[]KeyName{{text, "k"}, {"t", text}}, []Timeout{{ID{1, 2}, text, "", Instant(due)}}, due%2 != 0, text}
+		want := Meta{[]KeyName{{text, "k"}, {"t", text}}, []Timeout{{ID{1, 2}, text, "", Instant(due)}}, text}
 		column, _ := want.Value()
 		if err := got.Scan(column); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, %v; want %+v", got, err, want)

@@ -74,8 +74,12 @@ func (s *Store) claim(tx *sqldb.Tx, changes []*Change) (map[ID]int64, error) {
 		for _, g := range slices.Concat(c.taken, c.endHolds) {
 			parked = append(parked, g.id)
 		}
+		from := now
+		for _, p := range c.park { // a held message's id stays seen for as long as it may yet be handled
+			from = max(from, p.Until)
+		}
 		for _, id := range c.seen {
-			seen = append(seen, &inboxRow{id, now.Add(c.retention)})
+			seen = append(seen, &inboxRow{id, from.Add(c.retention)})
 		}
 	}
 	slices.SortFunc(newKeys, func(a, b *Key) int { return a.ID.Compare(b.ID) })
@@ -181,7 +185,7 @@ func (r *rowSet) lease(until Instant) {
 var (
 	replaceInstance = sqldb.Replace("revision", "version", "status", "data", "meta", "updated")
 	replaceKey      = sqldb.Replace("revision", "state", "instance", "ended", "outcome", "message_id", "expires")
-	replaceParked   = sqldb.Replace("revision", "state", "attempts", "unadmitted", "failure", "unsupported", "due", "claims", "parked",
+	replaceParked   = sqldb.Replace("revision", "state", "attempts", "unadmitted", "failures", "unsupported", "due", "claims", "parked",
 		"held_until", "expires", "saga", "key_id", "key_name", "key_value", "instance", "cause", "reason")
 )
 
@@ -220,7 +224,7 @@ func (r *rowSet) write(tx *sqldb.Tx) error {
 }
 
 // Lock waits for the locks on the change's instances and copies them again, so that the change
-// cannot lose them until tx ends. It reports false if one has ended or has other keys or a backlog,
+// cannot lose them until tx ends. It reports false if one has ended or has other keys,
 // as the change must then be loaded anew. Call it before anything is saved.
 func (c *Change) Lock(tx *sqldb.Tx) (bool, error) {
 	ids := make([]ID, len(c.instances))
@@ -236,7 +240,7 @@ func (c *Change) Lock(tx *sqldb.Tx) (bool, error) {
 		if row.Revision == instance.stored {
 			continue
 		}
-		if !slices.Equal(row.Keys, instance.Keys) || row.Backlog && !instance.Backlog {
+		if !slices.Equal(row.Keys, instance.Keys) {
 			return false, nil
 		}
 		instance.Instance, instance.stored = row, row.Revision

@@ -118,7 +118,7 @@ var Outbox = sqldb.Table[Outgoing]{
 // The states of a parked message.
 const (
 	Held     = "held"     // waits for an instance to take its key
-	Released = "released" // was held, and goes before the instance's newer messages
+	Released = "released" // was held, or waits behind a slow handler; goes before the instance's newer messages
 	Retrying = "retrying"
 	Late     = "late"
 	Dead     = "dead"
@@ -138,8 +138,8 @@ type Parked struct {
 	Unadmitted int64
 	// Only, if set, is the one saga that the message has yet to reach.
 	Only string
-	// Failure is set once the attempts are spent and it is the turn of the failure handlers.
-	Failure string
+	// Failures is the JSON of the handlers that have failed for good and have failure handlers.
+	Failures string
 	// Unsupported is since when no build has known the message's type or its instance's version.
 	Unsupported Instant
 
@@ -162,12 +162,12 @@ type Parked struct {
 // ParkedMessages is their table.
 var ParkedMessages = sqldb.Table[Parked]{
 	Name: "{parked}",
-	Columns: "id, endpoint, revision, state, headers, body, sender, arrival, attempts, unadmitted, only_saga, failure, unsupported, " +
+	Columns: "id, endpoint, revision, state, headers, body, sender, arrival, attempts, unadmitted, only_saga, failures, unsupported, " +
 		"due, claims, parked, held_until, expires, message_id, type, saga, key_id, key_name, key_value, instance, cause, reason",
 	Fields: func(r *Parked) []any {
 		return []any{
 			&r.ID, &r.Endpoint, &r.Revision, &r.State, (*Headers)(&r.Headers), &r.Body, &r.User, &r.Arrival, &r.Attempts,
-			&r.Unadmitted, &r.Only, &r.Failure, (*int64)(&r.Unsupported),
+			&r.Unadmitted, &r.Only, &r.Failures, (*int64)(&r.Unsupported),
 			(*int64)(&r.Due), &r.Claims, (*int64)(&r.Parked), (*int64)(&r.Until), (*int64)(&r.Expires),
 			&r.MessageID, &r.Type, &r.Saga, &r.KeyID, &r.Name, &r.Value, &r.Instance, &r.Cause, &r.Reason,
 		}

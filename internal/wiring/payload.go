@@ -1,6 +1,7 @@
 package wiring
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"reflect"
@@ -79,4 +80,17 @@ func Discreet(doing string, err error) error {
 		fault.Detail = safe.Cause.Error()
 	}
 	return fault
+}
+
+// A Summary is handler.Failure.
+type Summary struct {
+	Reason              string
+	Attempts            int
+	Permanent, TimedOut bool
+}
+
+// FailureIn returns what the failure handler that was given ctx stands in for.
+func FailureIn(ctx context.Context) Summary {
+	f := engine.AttemptIn(ctx).StandsFor()
+	return Summary{f.Reason, f.Attempts, f.Permanent, f.TimedOut}
 }

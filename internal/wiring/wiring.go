@@ -3,7 +3,6 @@ package wiring
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -65,7 +64,7 @@ type Kind int
 const (
 	Ordinary Kind = iota
 	Timeout
-	Failure // the message has failed for good
+	Failure // a handler has failed for good, and this one is to stand in for it
 )
 
 // A Route leads from a message type to one handler. Of a saga's routes for a type, the first that
@@ -76,6 +75,8 @@ type Route struct {
 	MessageType
 	Options
 	Subscribe bool
+	// BySender marks a saga's failure handler as the one for messages that its instances sent.
+	BySender bool
 	// Bind fills in the target, but for its Retry and Deadline. If the route is not for this message,
 	// it returns false and may say why that is an error, should none of the saga's other routes be.
 	Bind func(Payload, *engine.Target) (bool, error)
@@ -171,10 +172,4 @@ func Apply[Option ~func(*Options)](options []Option) (o Options) {
 		option(&o)
 	}
 	return o
-}
-
-// FailureOf returns the error with which a message failed for good, without any stack.
-func FailureOf(m *engine.Message) error {
-	text, _, _ := strings.Cut(m.Failure, "\n\n")
-	return errors.New(text)
 }

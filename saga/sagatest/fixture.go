@@ -175,7 +175,7 @@ func (e *endpoint) Register(r *wiring.Registry[handler.Scope]) {
 		if !e.discarding.Load() {
 			return false
 		}
-		_, before := e.discarded.LoadOrStore([...]string{m.ID(), m.Only, m.Failure}, true)
+		_, before := e.discarded.LoadOrStore([...]string{m.ID(), m.Only, fmt.Sprint(len(m.Failures))}, true)
 		return !before
 	}
 }
