@@ -83,7 +83,7 @@ func (c *Client) Edit(ctx context.Context, by Actor, id string, edit Edit) error
 		if err != nil {
 			return nil, err
 		}
-		_, err = tx.Exec("UPDATE {parked} SET headers = ?, body = ?, type = ?, attempts = 0, failure = '', unsupported = 0 WHERE id = ?",
+		_, err = tx.Exec("UPDATE {parked} SET headers = ?, body = ?, type = ?, attempts = 0, failures = '', unsupported = 0 WHERE id = ?",
 			new(store.Headers(edited.Headers)), edited.Body, store.Clean(edited.Type(), transport.MaxNameSize), p.ID)
 		if err != nil {
 			return nil, err
