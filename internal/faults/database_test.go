@@ -2,6 +2,7 @@ package faults
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"os/signal"
@@ -58,8 +59,8 @@ func TestHealthClearsThoughAnotherNodeHandledWhatTheDatabaseMissed(t *testing.T)
 	s := newSite(t, testenv.PostgresURL(t))
 	proxy, gate := testenv.StartProxy(t, s.Database), rig.NewGate()
 	cutOff := s.start(route{Database: proxy.URL}, oneAttempt(), ledger{handling: func(ctx context.Context, _ *handler.Scope, _ deposit) error {
-		_ = gate.Pass(ctx)
-		return handler.DB(ctx).Exec("SELECT 1").Error
+		tx := handler.DB(ctx)
+		return errors.Join(gate.Pass(ctx), tx.Exec("SELECT 1").Error)
 	}}.handlers()...)
 	s.send(deposit{Account: "a"})
 	gate.Await(t, 1)

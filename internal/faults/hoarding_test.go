@@ -11,6 +11,7 @@ import (
 	"github.com/sagabus/sagabus/internal/memqueue"
 	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/transport"
 )
 
 // inVirtualTime runs a test in which sleeping is free, with queues in memory.
@@ -24,13 +25,13 @@ func inVirtualTime(t *testing.T, test func(t *testing.T, s *site)) {
 	})
 }
 
-func taking[M handler.Message](d time.Duration, running *atomic.Int64, options ...handler.Option) handler.Handler {
+func taking[M handler.Message](d time.Duration, running *atomic.Int64) handler.Handler {
 	return handler.Handle(func(context.Context, *handler.Scope, M) error {
 		running.Add(1)
 		defer running.Add(-1)
 		time.Sleep(d)
 		return nil
-	}, options...)
+	})
 }
 
 func TestASlowProcessGivesBackWhatItHasHoarded(t *testing.T) {
@@ -61,18 +62,27 @@ func TestAProcessThatGaveBackWorkStillFillsItsSlotsWithSlowHandlers(t *testing.T
 	})
 }
 
-func TestANarrowedWindowWidensWhenItIsWhatLimitsTheWork(t *testing.T) {
+// A watchedTransport knows the window of its latest consumer.
+type watchedTransport struct {
+	transport.Transport
+	window atomic.Int64
+}
+
+func (w *watchedTransport) Consume(ctx context.Context, queue string, window int) (transport.Consumer, error) {
+	w.window.Store(int64(window))
+	return w.Transport.Consume(ctx, queue, window)
+}
+
+func TestANarrowedWindowWidensOnceTheWorkIsQuick(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T, s *site) {
-		var running atomic.Int64
-		for range 20 {
+		for range 30 {
 			s.send(receipt{})
 		}
-		s.start(route{}, handler.Config{Transport: s.wire, Concurrency: 32},
-			taking[receipt](3*time.Second, new(atomic.Int64), handler.WithConcurrency(1)), taking[deposit](7*time.Second, &running))
-		time.Sleep(time.Minute)
-		s.send(deposits("a", 1000, 1)...)
-		time.Sleep(time.Second)
-		rig.Equal(t, "handlers running in the narrowed window", running.Load(), 8)
-		s.until("every slot is in use", func() bool { return running.Load() == 32 })
+		watched := &watchedTransport{Transport: s.wire}
+		s.start(route{}, handler.Config{Transport: watched, Concurrency: 2, Prefetch: 100},
+			taking[receipt](7*time.Second, new(atomic.Int64)), taking[deposit](100*time.Millisecond, new(atomic.Int64)))
+		s.until("the window narrows", func() bool { return watched.window.Load() == 8 })
+		s.send(deposits("a", 500, 1)...)
+		s.until("the window is whole again", func() bool { return watched.window.Load() == 100 })
 	})
 }

@@ -96,6 +96,7 @@ func lockingLedger(config *handler.Config) []handler.Handler {
 		if rival.Error == nil && rival.RowsAffected == 0 {
 			say("locked")
 			_ = syscall.Kill(syscall.Getpid(), syscall.SIGSTOP)
+			time.Sleep(time.Second) // the signal may reach this thread last
 		}
 		return nil
 	}}.handlers()

@@ -24,8 +24,8 @@ import (
 
 const (
 	mib = 1 << 20
-	// mostHeap is above the bus's buffers together, and well below what each test puts through it.
-	mostHeap = 200 * mib
+	// mostHeap is above the bus's buffers together, and below what each test puts through it.
+	mostHeap = 150 * mib
 )
 
 // watchHeap returns a function that reports the most live memory that any collection has found.
@@ -146,10 +146,10 @@ func TestMemoryIsBoundedWithLargeMessagesOnABrokerWhileTheDatabaseIsAway(t *test
 	c := s.spawn("discarding", route{proxy.URL, s.Brokers})
 	c.status()
 	proxy.Cut()
-	s.sendBlobs(150, make([]byte, 2*mib), "")
+	s.sendBlobs(100, make([]byte, 2*mib), "")
 	c.awaitFull()
 	proxy.Resume()
-	c.awaitHandled(150)
+	c.awaitHandled(100)
 	c.wantBoundedHeap(mostHeap)
 }
 
@@ -180,7 +180,7 @@ func TestMemoryIsBoundedWhenHandlersSendMoreThanTheDatabaseTakes(t *testing.T) {
 
 func TestMemoryIsBoundedWhileTheBrokerIsAwayAndTheOutboxFills(t *testing.T) {
 	t.Parallel()
-	const messages = 250
+	const messages = 160
 	s := newSite(t, testenv.PostgresURL(t), testenv.RabbitURL(t))
 	// The messages wait in the store for this build, so that it has work while the broker is away.
 	old := s.start(route{}, handler.Config{})
