@@ -9,12 +9,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sagabus/sagabus/correlation"
 	"github.com/sagabus/sagabus/handler"
 	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/internal/storetest"
 	"github.com/sagabus/sagabus/internal/testenv"
 	"github.com/sagabus/sagabus/persistence"
+	"github.com/sagabus/sagabus/saga/workflow"
+	"github.com/sagabus/sagabus/saga/workflow/durable"
 	"github.com/sagabus/sagabus/transport/rabbitmq"
 )
 
@@ -109,4 +112,19 @@ func TestARefusedBrokerPasswordIsInNoErrorOrLog(t *testing.T) {
 		keepsSecret(t, "the error", err.Error())
 	}
 	keepsSecret(t, "the log", log.String())
+}
+
+func TestAWorkflowsFailedCallLogsNoValue(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		w.Start(once, durable.Define("transfer",
+			durable.StartedBy(correlation.By(accountID, func(m deposit) string { return m.Account }), func(a *account, m deposit) { a.Memo = m.Memo }),
+			durable.Version(1, durable.Call("parse", func(_ context.Context, r *workflow.Run[account], _ string) error {
+				_, err := strconv.Atoi(r.State.Memo)
+				return err
+			})),
+		))
+		w.Deliver(deposit{Account: shared, Memo: secret})
+		rig.Contains(t, w.Log(), "strconv.Atoi")
+		keepsSecret(t, "the log", w.Log())
+	})
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/sagabus/sagabus/internal/engine"
 	"github.com/sagabus/sagabus/internal/flowshape"
 	"github.com/sagabus/sagabus/internal/sqldb"
-	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/saga/workflow"
 )
 
@@ -122,7 +121,7 @@ func (c *Calling[S]) attempt(ctx context.Context, r *workflow.Run[S], _ wake) er
 			return err
 		}
 		engine.AttemptIn(ctx).Log().Warn("a workflow's call failed", "saga", s.workflow, "instance", s.instance, "step", r.Address(),
-			"attempt", pending.Attempts+1, "error", store.Clean(result.Error(), maxReason))
+			"attempt", pending.Attempts+1, "error", engine.LogText(result))
 		return c.retryOrFail(s, r, pending, fault)
 	}
 }
