@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -11,8 +12,17 @@ import (
 // A gate starts lanes in order, as the limits on concurrency allow. Each limited message type has
 // its own, so that lanes which wait for that limit hold up no others.
 type gate struct {
-	lanes *mailbox[*lane]
-	limit *semaphore.Weighted // nil at the gate of all unlimited types
+	lanes   *mailbox[*lane]
+	limit   *semaphore.Weighted // nil at the gate of all unlimited types
+	waiting atomic.Int64
+}
+
+// minAtGate lanes of a limited type may wait at its gate, so that a low limit still loads in groups.
+const minAtGate = 16
+
+func (g *gate) put(l *lane) {
+	g.waiting.Add(1)
+	g.lanes.put(l)
 }
 
 // gateName is alike for plans whose lanes go through the same gate.
@@ -35,6 +45,9 @@ func (s *scheduler) gateFor(p *Plan) *gate {
 			for g.lanes.await(s.serving) {
 				for _, l := range g.lanes.take() {
 					g.start(s.receiving, l)
+					if g.waiting.Add(-1) < minAtGate/2 && g.limit != nil {
+						s.arrived.ready.raise()
+					}
 				}
 			}
 		})

@@ -30,13 +30,12 @@ type scheduler struct {
 	group    int
 	round    int
 	gates    map[string]*gate
-	limited  map[string]int // open lanes, by gate
-	reviewed time.Time      // when shelving was last considered
+	reviewed time.Time // when shelving was last considered
 }
 
 // schedule returns once ctx has ended and so has every lane.
 func (e *Engine) schedule(ctx context.Context) {
-	s := &scheduler{Engine: e, group: firstGroup, busy: map[store.ID]struct{}{}, passed: map[store.ID]struct{}{}, gates: map[string]*gate{}, limited: map[string]int{}}
+	s := &scheduler{Engine: e, group: firstGroup, busy: map[store.ID]struct{}{}, passed: map[store.ID]struct{}{}, gates: map[string]*gate{}}
 	for ctx.Err() == nil {
 		s.collect()
 		s.unclog(ctx)
@@ -61,7 +60,6 @@ func (e *Engine) schedule(ctx context.Context) {
 func (s *scheduler) collect() {
 	for _, l := range s.ended.take() {
 		s.lanes, s.bytes = s.lanes-1, s.bytes-l.bytes
-		s.limited[l.jobs[0].plan.gateName()]--
 		for _, ref := range l.refs {
 			delete(s.busy, ref)
 		}
@@ -144,7 +142,7 @@ func (s *scheduler) startLanes(ctx context.Context) (bool, error) {
 		}
 		if gate := j.plan.gateName(); gate != "" {
 			// The rest of a limited type waits here, where it can be shelved, and not at its gate.
-			if s.limited[gate]+picked[gate] >= max(2*j.plan.Limit, s.Window/8) {
+			if int(s.gateFor(&j.plan).waiting.Load())+picked[gate] >= max(j.plan.Limit, min(minAtGate, s.Window/4)) {
 				j.block(now)
 				return false
 			}
@@ -262,11 +260,10 @@ func (s *scheduler) formLanes(loaded *store.Snapshot, limit int) {
 		}
 		l.prepare(loaded)
 		s.lanes, s.bytes = s.lanes+1, s.bytes+l.bytes
-		s.limited[l.jobs[0].plan.gateName()]++
 		for _, ref := range l.refs {
 			s.busy[ref] = struct{}{}
 		}
-		s.gateFor(&l.jobs[0].plan).lanes.put(l)
+		s.gateFor(&l.jobs[0].plan).put(l)
 	}
 }
 
