@@ -28,7 +28,7 @@ func (r *router) bind(m *engine.Message, t *routedType, kind wiring.Kind, plan *
 		return engine.Unsupportedf("no handler takes %s in the way that it came%s", t.name, only)
 	}
 	b := binding{t, &wiring.Body{Message: m}, plan}
-	b.body.Decode = func() (wiring.Message, error) { return decode(r.sender.codec, m.Message, t.goType) }
+	b.body.Decode = func() (wiring.Message, error) { return decode(r.sender.codecFor(t.name), m.Message, t.goType) }
 	if b.body.Value, err = b.body.Decode(); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package handler
 
 import (
 	"reflect"
+	"strings"
 	"sync"
 
 	"github.com/sagabus/sagabus/internal/engine"
@@ -11,7 +12,8 @@ import (
 )
 
 // A Codec turns messages into bodies and back. It must be safe for concurrent use. Its errors are
-// stored with a dead letter and never logged, so they may quote the body. Saga data is always JSON.
+// stored with a dead letter and never logged, so they may quote the body. Saga data is always JSON,
+// as are the library's own messages, whose names begin with "sagabus.".
 type Codec interface {
 	// ContentType is the MIME type of what Marshal writes.
 	ContentType() string
@@ -52,6 +54,16 @@ func (j *JSON) check(t reflect.Type) error {
 	}
 	err, _ := result.(error)
 	return err
+}
+
+var ownCodec JSON
+
+// codecFor keeps our own messages, such as a workflow's timers, from a codec that knows only the user's.
+func (s *Sender) codecFor(name string) Codec {
+	if strings.HasPrefix(name, "sagabus.") {
+		return &ownCodec
+	}
+	return s.codec
 }
 
 func encode(codec Codec, message Message) ([]byte, error) {

@@ -86,8 +86,8 @@ func (s *Sender) build(ctx context.Context, name string, d dispatch) (_ *store.O
 	if d.after > 0 {
 		row.Due = now.Add(d.after)
 	}
-	m := &row.Outgoing
-	if m.Body, err = encode(s.codec, d.message); err != nil {
+	m, codec := &row.Outgoing, s.codecFor(name)
+	if m.Body, err = encode(codec, d.message); err != nil {
 		return nil, err
 	}
 	intent := "p2p"
@@ -99,7 +99,7 @@ func (s *Sender) build(ctx context.Context, name string, d dispatch) (_ *store.O
 	for _, option := range d.options {
 		option(m)
 	}
-	m.Headers[transport.HeaderType], m.Headers[transport.HeaderContentType] = name, s.codec.ContentType()
+	m.Headers[transport.HeaderType], m.Headers[transport.HeaderContentType] = name, codec.ContentType()
 	if !d.timeout { // which no one else reads, and of which there is often one for each instance
 		m.Headers[transport.HeaderIntent] = intent
 		setDefault(m.Headers, transport.HeaderSentTime, now.Time().Format(sentTimeLayout))
