@@ -28,7 +28,7 @@ func envelopeOf(m *engine.Message, attempt int) Envelope {
 type Middleware struct {
 	// Admit sees each message once, before it is decoded or any saga is loaded. An error makes it a
 	// dead letter, and leaves its id free for a genuine message. A saga's own timeouts, which carry a
-	// secret token, do not pass through it.
+	// secret token, do not pass through it, nor does what operators ask through the store.
 	Admit func(e Envelope) error
 
 	// Handle surrounds each attempt, that is, all of a message's handlers. It may call next once. If

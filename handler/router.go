@@ -126,6 +126,12 @@ func (t *routedType) has(kind wiring.Kind) bool {
 
 func (r *router) route(m *engine.Message, plan *engine.Plan) error {
 	plan.Retry = r.retry
+	for _, name := range [...]string{wiring.HeaderUnwantedBy, wiring.HeaderRepeat} {
+		if !m.Admitted && m.Headers[name] != "" {
+			plan.Unadmitted = true
+			return engine.Permanentf("not admitted: only the endpoint itself may set the header %s; have the sender leave it out", name)
+		}
+	}
 	kind := wiring.Ordinary
 	if m.Headers[wiring.HeaderTimeoutOf] != "" {
 		// Not admitted like others, so it must not be able to use up their ids.

@@ -97,7 +97,9 @@ func (s *Scope) record(d dispatch) string {
 	if row == nil {
 		return ""
 	}
-	if err := s.attempt.Send(row); err != nil {
+	if row.Queue == s.sender.queue && row.Headers[wiring.HeaderUnwantedBy] != "" {
+		s.attempt.PassOn(row.Message, s.saga, s.instance)
+	} else if err := s.attempt.Send(row); err != nil {
 		s.sender.log.Error("a message was not sent", "type", row.Type(), "error", err)
 		return ""
 	}

@@ -37,6 +37,7 @@ type Attempt struct {
 
 	mu      sync.Mutex // guards the rest, and the lane while a handler runs
 	sends   []*store.Outgoing
+	passed  []func(*store.Change)
 	err     error
 	calling *Target
 	keys    map[string]*Target // idempotency keys, and who asked for them
@@ -54,6 +55,13 @@ func (a *Attempt) Send(m *store.Outgoing) error {
 	}
 	a.sends = append(a.sends, m)
 	return nil
+}
+
+// PassOn records a message for [store.Change.Deliver].
+func (a *Attempt) PassOn(m transport.Message, saga string, instance store.ID) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.passed = append(a.passed, func(c *store.Change) { c.Deliver(m, saga, instance) })
 }
 
 // Fail makes the attempt fail, whatever its handlers return.
@@ -308,6 +316,9 @@ func (a *Attempt) save(j *job) {
 	}
 	change := a.lane.change
 	change.Send(a.sends...)
+	for _, deliver := range a.passed {
+		deliver(change)
+	}
 	for _, draft := range a.drafts {
 		change.Save(draft, j.ID())
 	}

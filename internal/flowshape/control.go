@@ -20,7 +20,7 @@ type Retry struct{ Instance string }
 // MessageName implements handler.Message.
 func (Retry) MessageName() string { return "sagabus.workflow.retry" }
 
-// CancelMessage returns a [Cancel] for one instance, under a new id. Send it to its endpoint's queue.
+// CancelMessage returns a [Cancel] for one instance, under a new id.
 func CancelMessage(saga, instanceID, reason string) transport.Message {
 	return control(saga, Cancel{instanceID, reason})
 }

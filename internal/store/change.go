@@ -5,6 +5,9 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/sagabus/sagabus/internal/sqldb"
+	"github.com/sagabus/sagabus/transport"
 )
 
 // A Change is a private copy of some keys and instances, with everything to be written along with
@@ -288,6 +291,15 @@ func (c *Change) Park(p *Parked) {
 		p.Expires = p.Parked.Add(c.retention)
 	}
 	c.park = append(c.park, p)
+}
+
+// Deliver gives an instance a message through the store, and so past the door at which those from the
+// transport are admitted. It is for what only the endpoint itself or its operator may say.
+func (c *Change) Deliver(m transport.Message, saga string, instance ID) {
+	c.Park(&Parked{
+		Message: m, ID: sqldb.NewID(), State: Retrying, Due: Immediately, Arrival: c.store.Stamp(),
+		Only: saga, Saga: saga, Instance: instance, Cause: "on its way from the endpoint or an operator",
+	})
 }
 
 // HoldEnded is the cause of a dead letter that EndHold made.

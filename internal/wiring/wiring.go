@@ -22,6 +22,7 @@ const (
 	// HeaderTimeoutOf makes a message a timeout of the named instance. Its id is the token.
 	HeaderTimeoutOf = "sagabus-timeout-of"
 	// HeaderUnwantedBy makes a message late, as the named instance has had it and has no use for it.
+	// Such a message goes round through the store. From the transport, this header and the next are refused.
 	HeaderUnwantedBy = "sagabus-unwanted-by"
 	// HeaderRepeat keeps an unwanted message from the late handler, as its like has taken effect.
 	HeaderRepeat = "sagabus-repeat"

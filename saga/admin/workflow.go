@@ -137,8 +137,8 @@ func labelsAt(d flowshape.Description, step string, words ...string) (labels []s
 const maxStatus = 200
 
 // CancelWorkflow asks an instance to stop and undo its finished steps. The actor's note is the reason.
-// The request waits its turn in the endpoint's queue, and is late if the instance has by then passed
-// its point of no return.
+// The request waits for a running process of the endpoint, and is late if the instance has by then
+// passed its point of no return.
 func (c *Client) CancelWorkflow(ctx context.Context, by Actor, instanceID string) error {
 	return c.ask(ctx, by, KindCancelWorkflow, instanceID, func(row *store.Instance, w *Workflow) (transport.Message, error) {
 		if !w.CanCancel {
@@ -159,7 +159,7 @@ func (c *Client) RetryWorkflow(ctx context.Context, by Actor, instanceID string)
 	})
 }
 
-// ask has an endpoint's outbox send a control message to its own queue.
+// ask leaves a control message in the store, since an operator could not sign one for the queue.
 func (c *Client) ask(ctx context.Context, by Actor, kind Kind, instanceID string, request func(*store.Instance, *Workflow) (transport.Message, error)) error {
 	return actOn(ctx, c, by, kind, store.Instances, "live instance", instanceID, func(tx *sqldb.Tx, row *store.Instance) (*record, error) {
 		all, err := readCatalog(tx)
@@ -174,8 +174,9 @@ func (c *Client) ask(ctx context.Context, by Actor, kind Kind, instanceID string
 		if err != nil {
 			return nil, err
 		}
-		out := &store.Outgoing{Outgoing: transport.Outgoing{Queue: row.Endpoint, Message: m}, ID: sqldb.NewID(), Due: store.Immediately}
-		return instanceRecord(row), c.store.Enqueue(tx, row.Endpoint, out)
+		change := c.store.NewChange(row.Endpoint, 0)
+		change.Deliver(m, row.Saga, row.ID)
+		return instanceRecord(row), c.store.Write(tx, []*store.Change{change}, false)
 	})
 }
 

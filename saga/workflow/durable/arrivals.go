@@ -157,8 +157,8 @@ func (s *session) mayBeWanted(a *arrival) (bool, error) {
 	}), nil
 }
 
-// passOn sends a message round again as a late one. It then has its own commit, retries and idempotency
-// keys, and meets the same end as one that comes after the instance has ended.
+// passOn sends a message round through the store as a late one. It then has its own commit, retries and
+// idempotency keys, and meets the same end as one that comes after the instance has ended.
 func (s *session) passOn(message handler.Message, repeat bool) {
 	options := []handler.SendOption{handler.WithHeader(wiring.HeaderSaga, s.workflow), handler.WithHeader(wiring.HeaderUnwantedBy, s.instance)}
 	if repeat {
