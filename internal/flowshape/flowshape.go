@@ -60,8 +60,8 @@ type Record struct {
 	Pending *Pending `json:"pending,omitempty"`
 	// Kept are the answers that no wait has taken yet, oldest first.
 	Kept []Kept `json:"kept,omitempty"`
-	// Seen has the digests of the latest messages taken or kept, and Spent those of the latest answers
-	// whose waits are over.
+	// Seen has the digests of the latest messages taken, and Spent those of the latest answers whose
+	// waits are over, or that came late.
 	Seen  string `json:"seen,omitempty"`
 	Spent string `json:"spent,omitempty"`
 }

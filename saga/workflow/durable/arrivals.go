@@ -19,7 +19,8 @@ import (
 const MaxKept = 250
 
 // remembered is how many of its latest answers an instance can tell a repeat of, and how many of its
-// latest waits it knows to be over. An answer for an older one still satisfies no other; it is late.
+// latest waits it knows to be over, beyond those of its widest wait. An answer for an older one still
+// satisfies no other; it is late.
 const remembered = 64
 
 const digestSize = 11
@@ -85,7 +86,7 @@ func (s *session) arrivalOf(message handler.Message) (*arrival, error) {
 }
 
 func (s *session) isRepeat(a *arrival) bool {
-	seen := digests(s.Seen)
+	seen := digests(s.Seen + s.Spent)
 	alike := func(kept *arrival) bool { return kept.Type == a.Type && string(kept.Body) == string(a.Body) }
 	switch {
 	case seen.has(a.digest()):
@@ -97,10 +98,23 @@ func (s *session) isRepeat(a *arrival) bool {
 	}
 }
 
-func (s *session) remember(a *arrival) {
-	if s.Seen += a.digest(); a.Request != "" && s.types[a.Type].keyed {
-		s.Seen += a.eventDigest()
+// digestsOf returns what a repeat of the message is known by.
+func (s *session) digestsOf(a *arrival) string {
+	if a.Request != "" && s.types[a.Type].keyed {
+		return a.digest() + a.eventDigest()
 	}
+	return a.digest()
+}
+
+func (s *session) remember(a *arrival) { s.Seen += s.digestsOf(a) }
+
+// makeLate remembers the message apart from those that were taken, so that no number of late ones can
+// make the repeat of a payment pass for a second. Replies to unknown requests cannot be told apart.
+func (s *session) makeLate(a *arrival) {
+	if a.Request != "" || s.types[a.Type].keyed {
+		s.Spent += s.digestsOf(a)
+	}
+	s.passOn(a.message, false)
 }
 
 func (s *session) take(i int) {
@@ -123,7 +137,7 @@ func (s *session) sortArrivals() error {
 			if wanted, err := s.mayBeWanted(a); err != nil {
 				return err
 			} else if !wanted {
-				s.passOn(a.message, false)
+				s.makeLate(a)
 				continue
 			}
 		}
@@ -132,10 +146,8 @@ func (s *session) sortArrivals() error {
 	if len(s.Kept) > MaxKept {
 		return fmt.Errorf("the instance keeps %d answers for later waits, which is the limit", MaxKept)
 	}
-	n := remembered
-	if s.Pending != nil { // a wait for many answers remembers them all, as replies and as events
-		n += 2 * len(s.Pending.Answered)
-	}
+	// There is room for every answer of a wait, as a reply and as an event, and it stays once that is over.
+	n := max(remembered+2*s.widest, s.hadRemembered)
 	s.Seen, s.Spent = latest(n, s.Seen), latest(n, s.Spent)
 	return nil
 }

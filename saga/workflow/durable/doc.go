@@ -23,6 +23,6 @@
 //
 //	The answer                                   It is
 //	comes before its wait                        kept for it
-//	equals one that was taken or kept            a repeat: parked as late, and given to no handler
+//	equals one taken, kept or found late         a repeat: parked as late, and given to no handler
 //	is for a wait that is over, or is left over  late: given to [OnLate], or else parked as late
 package durable

@@ -119,6 +119,7 @@ func (d *Definition[S]) visit(ctx context.Context, s *saga.Instance[data[S]], ac
 	visit := &session{
 		Scope: s.Scope, Record: &s.Data.Record, timers: s, workflow: d.Name(), instance: s.ID(), checkpoint: c,
 		saveState: s.Data.saveState, types: d.types, uses: v.uses, wasUndoing: c.Undoing,
+		hadRemembered: max(len(s.Data.Seen), len(s.Data.Spent)) / digestSize,
 	}
 	for _, kept := range visit.Kept {
 		visit.arrivals = append(visit.arrivals, &arrival{Kept: kept})

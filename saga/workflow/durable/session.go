@@ -67,14 +67,16 @@ type session struct {
 	types              messageTypes
 	uses               map[string]*use
 
-	arrivals   []*arrival         // those kept, and then the message itself
-	retried    *flowshape.Pending // what the stuck step had got done
-	lastWait   string             // the address of the latest wait to be open
-	steps      int
-	moved      bool // the recipe has been run
-	called     bool // so has a call
-	wasUndoing bool
-	hasSpent   bool
+	arrivals      []*arrival         // those kept, and then the message itself
+	retried       *flowshape.Pending // what the stuck step had got done
+	lastWait      string             // the address of the latest wait to be open
+	steps         int
+	widest        int  // the most answers that a wait has needed during this visit
+	hadRemembered int  // how many digests the instance came with
+	moved         bool // the recipe has been run
+	called        bool // so has a call
+	wasUndoing    bool
+	hasSpent      bool
 }
 
 type sessionKey struct{}

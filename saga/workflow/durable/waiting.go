@@ -150,6 +150,7 @@ func (w waiting[S]) setReminder() {
 // open, Suspend while one is, and otherwise what an answer has decided.
 func (w waiting[S]) takeAnswers() error {
 	s := w.session
+	s.widest = max(s.widest, len(w.pending.Answered))
 	for i := 0; i < len(s.arrivals); i++ {
 		arrival := s.arrivals[i]
 		slot, a, err := w.match(arrival)
@@ -242,6 +243,7 @@ func (w waiting[S]) eventsOf(slot int) (events digests) {
 
 // giveUp ends the wait for the slots that are open, but for those that have just had their answer.
 func (w waiting[S]) giveUp(except ...int) {
+	w.session.widest = max(w.session.widest, len(w.pending.Answered))
 	for i := range w.open {
 		if !slices.Contains(except, i) {
 			p, r := w.slot(i)
