@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/sagabus/sagabus/handler"
@@ -56,8 +57,8 @@ func (c *Calling[S]) Undo(steps ...workflow.Step[S]) *Calling[S] {
 	return c
 }
 
-// UndoIfUnsure gives the steps that undo a call whose last attempt ended in an error that was not
-// permanent, such as a lost connection. It may or may not have had its effect.
+// UndoIfUnsure gives the steps that undo a call that has failed, if any attempt ended in an error that
+// was not permanent, such as a lost connection. That one may have had its effect, whatever a later one says.
 func (c *Calling[S]) UndoIfUnsure(steps ...workflow.Step[S]) *Calling[S] {
 	c.action.UndoBranch(branchUnsure, steps...)
 	return c
@@ -100,9 +101,7 @@ func (c *Calling[S]) attempt(ctx context.Context, r *workflow.Run[S], _ wake) er
 		return err
 	}
 	key := sqldb.Hash("call", r.InstanceID(), r.Occurrence()).String()
-	// A failed attempt commits too, so it must not be able to add to the message's commit.
-	outside := context.WithValue(ctx, (*engine.Attempt)(nil), nil)
-	result := engine.Protect(func() error { return c.call(outside, r, key) })
+	result := callOutside(ctx, func(ctx context.Context) error { return c.call(ctx, r, key) })
 	s.called = true
 
 	_, jumps := errors.AsType[workflow.Jump](result)
@@ -113,7 +112,7 @@ func (c *Calling[S]) attempt(ctx context.Context, r *workflow.Run[S], _ wake) er
 	case result == nil || jumps:
 		return result
 	case refused:
-		return c.fail(failure)
+		return c.fail(r, failure, pending.Attempts > 0)
 	case fault.Unsupported || errors.Is(ctx.Err(), context.Canceled): // a deploy or a shutdown
 		return result
 	default:
@@ -126,22 +125,52 @@ func (c *Calling[S]) attempt(ctx context.Context, r *workflow.Run[S], _ wake) er
 	}
 }
 
+// A callContext is a call's context. A failed attempt commits too, so it hides the message's commit.
+type callContext struct {
+	context.Context
+	asked atomic.Bool
+}
+
+func (o *callContext) Value(key any) any {
+	if key == (*engine.Attempt)(nil) {
+		o.asked.Store(true)
+		return nil
+	}
+	return o.Context.Value(key)
+}
+
+// callOutside turns a panic into an error, and explains one that may come of a nil handler.DB.
+func callOutside(ctx context.Context, call func(context.Context) error) error {
+	o, returned := &callContext{Context: ctx}, false
+	err := engine.Protect(func() error {
+		err := call(o)
+		returned = true
+		return err
+	})
+	if !returned && o.asked.Load() {
+		return fmt.Errorf("%w (handler.DB is nil in a Call; write your own tables in a workflow.Do)", err)
+	}
+	return err
+}
+
 func (c *Calling[S]) retryOrFail(s *session, r *workflow.Run[S], pending *flowshape.Pending, fault engine.Fault) error {
 	pending.Attempts++
 	pending.LastError = shorten(&workflow.Failure{Reason: fault.Error(), Detail: fault.Detail})
 	if fault.Permanent {
-		return c.fail(pending.LastError)
+		return c.fail(r, pending.LastError, pending.Attempts > 1)
 	}
 	cancelled := r.Failure() != nil && !s.checkpoint.Undoing
 	if wait, again := c.retry.Wait(pending.Attempts); again && !cancelled {
 		s.wakeAfter(wait, callDue{})
 		return workflow.Suspend
 	}
-	r.Owe(branchUnsure)
-	return c.fail(&workflow.Failure{Reason: fmt.Sprintf("attempt %d: %s", pending.Attempts, pending.LastError.Reason), Detail: pending.LastError.Detail})
+	return c.fail(r, &workflow.Failure{Reason: fmt.Sprintf("attempt %d: %s", pending.Attempts, pending.LastError.Reason), Detail: pending.LastError.Detail}, true)
 }
 
-func (c *Calling[S]) fail(failure *workflow.Failure) error {
+func (c *Calling[S]) fail(r *workflow.Run[S], failure *workflow.Failure, unsure bool) error {
+	if unsure {
+		r.Owe(branchUnsure)
+	}
 	if c.hasBranch {
 		return workflow.Take(branchFailure)
 	}

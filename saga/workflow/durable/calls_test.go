@@ -280,3 +280,31 @@ func TestALoopThatNeverWaitsCanBeCancelled(t *testing.T) {
 		rig.Equal(t, "instances", w.Count("{instances}"), 0)
 	})
 }
+
+func TestARefusalDoesNotRuleOutAnEarlierAttemptOfUnknownOutcome(t *testing.T) {
+	for name, refusal := range map[string]error{"permanent": handler.Permanent(errors.New("refused")), "failed": workflow.Fail("refused")} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, w *world) {
+				var o outside
+				o.set("a", func(ctx context.Context) error {
+					o.set("a", func(context.Context) error { return refusal })
+					return down(ctx)
+				})
+				w.deploy(define(o.call("a").UndoIfUnsure(o.call("check"))))
+				w.Deliver(begin{ID: "j"})
+				w.ended("failed at a: refused")
+				o.want(t, "a", "a", "a/undo if unsure/check")
+			})
+		})
+	}
+}
+
+func TestACallThatUsesTheMessagesTransactionIsToldWhyItHasNone(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		var o outside
+		o.set("a", func(ctx context.Context) error { return handler.DB(ctx).Exec("SELECT 1").Error })
+		w.deploy(define(o.call("a")))
+		w.Deliver(begin{ID: "j"})
+		rig.Contains(t, w.at(workflow.Running, "a").LastError.Reason, "handler.DB is nil in a Call", "workflow.Do")
+	})
+}
