@@ -11,6 +11,7 @@ import (
 	"github.com/sagabus/sagabus/internal/flowshape"
 	"github.com/sagabus/sagabus/internal/jsonx"
 	"github.com/sagabus/sagabus/internal/wiring"
+	"github.com/sagabus/sagabus/saga/workflow"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -130,7 +131,7 @@ func (s *session) spend(events digests) {
 // sortArrivals keeps the messages that a later wait may take, and makes the others late.
 func (s *session) sortArrivals() error {
 	c := s.checkpoint
-	changed := s.hasSpent || c.Undoing != s.wasUndoing || c.Status.Ended()
+	changed := s.hasSpent || s.wasStuck || c.Undoing != s.wasUndoing || c.Status.Ended()
 	s.Kept = s.Kept[:0]
 	for _, a := range s.arrivals {
 		if a.isNew || changed {
@@ -161,6 +162,9 @@ func (s *session) mayBeWanted(a *arrival) (bool, error) {
 		return false, err
 	}
 	u, c := s.uses[t.Name], s.checkpoint
+	if c.Status == workflow.Stuck && s.openSlot(a.Request) >= 0 {
+		return true, nil
+	}
 	if u == nil || !t.keyed || c.Status.Ended() || c.Undoing && !u.whileUndo || a.Request != "" && !u.unbidden {
 		return false, nil
 	}

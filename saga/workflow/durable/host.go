@@ -7,6 +7,7 @@ import (
 
 	"github.com/sagabus/sagabus/correlation"
 	"github.com/sagabus/sagabus/handler"
+	"github.com/sagabus/sagabus/internal/engine"
 	"github.com/sagabus/sagabus/internal/flowshape"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/saga/workflow"
@@ -19,6 +20,8 @@ func (d *Definition[S]) ownParts() []saga.Part[data[S]] {
 		onTimer[reminderDue](d, wakeReminder),
 		onTimer[callDue](d, wakeTimer, handler.Alone()),
 		onTimer[pauseOver](d, nil),
+		onTimer[undoDue](d, nil),
+		saga.OnFailure(d.undoFailed),
 		saga.HandledBy(correlation.ByInstance[data[S]](func(m flowshape.Retry) string { return m.Instance }), d.retry),
 		saga.HandledBy(correlation.ByInstance[data[S]](func(m flowshape.Cancel) string { return m.Instance }),
 			func(ctx context.Context, s *saga.Instance[data[S]], m flowshape.Cancel) error {
@@ -107,6 +110,16 @@ func (d *Definition[S]) retry(ctx context.Context, s *saga.Instance[data[S]], me
 	})
 }
 
+// undoFailed leaves the instance stuck at the undo that has spent its attempts.
+func (d *Definition[S]) undoFailed(ctx context.Context, s *saga.Instance[data[S]], _ undoDue, failure handler.Failure) error {
+	return d.visit(ctx, s, func(ctx context.Context, _ *workflow.Definition[S], visit *session) error {
+		c := visit.checkpoint
+		c.Obstacle = &workflow.Failure{Reason: failure.Reason, Detail: engine.AttemptIn(ctx).StandsFor().Detail, Step: c.Step}
+		c.Status, visit.moved = workflow.Stuck, true
+		return nil
+	})
+}
+
 // visit surrounds all that a message does to an instance.
 func (d *Definition[S]) visit(ctx context.Context, s *saga.Instance[data[S]], act func(context.Context, *workflow.Definition[S], *session) error) error {
 	v, c := d.versions[s.Data.Version], &s.Data.Checkpoint
@@ -118,7 +131,7 @@ func (d *Definition[S]) visit(ctx context.Context, s *saga.Instance[data[S]], ac
 	}
 	visit := &session{
 		Scope: s.Scope, Record: &s.Data.Record, timers: s, workflow: d.Name(), instance: s.ID(), checkpoint: c,
-		saveState: s.Data.saveState, types: d.types, uses: v.uses, wasUndoing: c.Undoing,
+		saveState: s.Data.saveState, types: d.types, uses: v.uses, wasUndoing: c.Undoing, wasStuck: c.Status == workflow.Stuck,
 		hadRemembered: max(len(s.Data.Seen), len(s.Data.Spent)) / digestSize,
 	}
 	for _, kept := range visit.Kept {

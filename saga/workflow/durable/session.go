@@ -34,12 +34,14 @@ type (
 	reminderDue struct{}
 	callDue     struct{}
 	pauseOver   struct{}
+	undoDue     struct{} // a pause is over, and the next step is part of an undo
 )
 
 func (deadlineDue) MessageName() string { return "sagabus.workflow.deadline" }
 func (reminderDue) MessageName() string { return "sagabus.workflow.reminder" }
 func (callDue) MessageName() string     { return "sagabus.workflow.call" }
 func (pauseOver) MessageName() string   { return "sagabus.workflow.continue" }
+func (undoDue) MessageName() string     { return "sagabus.workflow.undo" }
 
 // A wake is why a suspended step is resumed.
 type wake int
@@ -76,6 +78,7 @@ type session struct {
 	moved         bool // the recipe has been run
 	called        bool // so has a call
 	wasUndoing    bool
+	wasStuck      bool
 	hasSpent      bool
 }
 
@@ -91,13 +94,14 @@ func sessionIn(ctx context.Context) *session {
 
 // shouldPause commits what must not be lost to a later step's error: a call, or the decision to undo.
 // The next call needs no pause, as it begins with a commit, unless the time is up and it could not begin.
+// A Do in an undo begins a commit, so that its fault can leave the instance stuck at that very step.
 func shouldPause(ctx context.Context, next *workflow.Outline) bool {
 	s := sessionIn(ctx)
 	s.steps++
 	if next.Kind == flowshape.KindCall && ctx.Err() == nil {
 		return false
 	}
-	return s.called || next.InUndo && !s.wasUndoing || s.steps > stepsPerCommit
+	return s.called || next.InUndo && (!s.wasUndoing || next.Kind == workflow.KindDo) || s.steps > stepsPerCommit
 }
 
 // suspend makes pending the step that the instance waits at, in place of any earlier one.
@@ -125,7 +129,11 @@ func (s *session) rest() {
 	case workflow.Waiting:
 	case workflow.Running:
 		s.suspend(nil)
-		s.timers.SetTimeout(stepTimer, 0, pauseOver{})
+		if c.Undoing {
+			s.timers.SetTimeout(stepTimer, 0, undoDue{})
+		} else {
+			s.timers.SetTimeout(stepTimer, 0, pauseOver{})
+		}
 	case workflow.Stuck:
 		s.suspend(s.progressOfStuckStep())
 	default:

@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,25 +54,27 @@ func (w waiting[S]) open(yield func(int) bool) {
 func (w *Wait[S]) begin(ctx context.Context, r *workflow.Run[S]) error {
 	s := sessionIn(ctx)
 	open := waiting[S]{w, s, r, &flowshape.Pending{Kind: flowshape.KindAwait, Parts: w.signature, Answered: strings.Repeat(string(unanswered), w.slots(r))}}
-	if before := s.retried; before != nil && before.Kind == flowshape.KindAwait {
-		// What has been answered must not be asked again.
+	before := s.retried
+	s.suspend(open.pending)
+	s.lastWait = r.Address()
+	if before != nil && before.Kind == flowshape.KindAwait {
+		// What has been answered, also while the instance was stuck, must not be asked again.
 		open.pending.Answered, open.pending.Parts = before.Answered, before.Parts
 		if err := open.check(); err != nil {
 			return err
 		}
+		if result := open.takeAnswers(); !errors.Is(result, workflow.Suspend) {
+			return cmp.Or(result, error(workflow.Proceed))
+		}
 	}
-	s.suspend(open.pending)
-	s.Waits, s.lastWait = s.Waits+1, r.Address()
+	s.Waits++
 	for i := range open.open {
 		if p, r := open.slot(i); p.request != nil {
 			p.request.send(s, r, requestTag(s.Waits, i))
 		}
 	}
-	switch result := open.takeAnswers(); {
-	case result == nil:
-		return workflow.Proceed
-	case !errors.Is(result, workflow.Suspend):
-		return result
+	if result := open.takeAnswers(); !errors.Is(result, workflow.Suspend) {
+		return cmp.Or(result, error(workflow.Proceed))
 	}
 	if w.plan.timeout > 0 {
 		s.wakeAfter(w.plan.timeout, deadlineDue{})
@@ -113,10 +116,14 @@ func (w *Wait[S]) resume(ctx context.Context, r *workflow.Run[S], cause wake) er
 		open.pending.Deadline = noDeadline
 		return workflow.Suspend
 	}
-	if open.giveUp(); w.hasTimeout {
-		return workflow.Take(branchTimeout)
+	result := workflow.Fail("no answer within " + brief(w.plan.timeout))
+	if w.hasTimeout {
+		result = workflow.Take(branchTimeout)
 	}
-	return workflow.Fail("no answer within " + brief(w.plan.timeout))
+	if !open.sticksOn(result) {
+		open.giveUp()
+	}
+	return result
 }
 
 func (w *Wait[S]) interrupt(ctx context.Context, r *workflow.Run[S]) error {
@@ -162,7 +169,9 @@ func (w waiting[S]) takeAnswers() error {
 		}
 		s.take(i)
 		if result := w.apply(slot, a, arrival); result != nil && !errors.Is(result, workflow.Suspend) {
-			w.giveUp(slot)
+			if !w.sticksOn(result) {
+				w.giveUp(slot)
+			}
 			return result
 		}
 		if err := w.check(); err != nil {
@@ -216,7 +225,7 @@ func (w waiting[S]) apply(slot int, a *answer[S], m *arrival) error {
 	p, r := w.slot(slot)
 	events := w.eventsOf(slot) // before the answer changes the state
 	result := a.apply(r, m.message)
-	if errors.Is(result, workflow.Suspend) {
+	if errors.Is(result, workflow.Suspend) || w.sticksOn(result) {
 		return result
 	}
 	w.session.spend(events)
@@ -228,6 +237,12 @@ func (w waiting[S]) apply(slot int, a *answer[S], m *arrival) error {
 		return workflow.Take(a.Name)
 	}
 	return result
+}
+
+// sticksOn reports whether a result leaves the instance stuck at this wait, which is then not over.
+func (w waiting[S]) sticksOn(result error) bool {
+	_, fails := errors.AsType[*workflow.Failure](result)
+	return fails && (w.session.checkpoint.Undoing || w.session.checkpoint.NoReturn)
 }
 
 // eventsOf returns the digests of the events that would answer a slot.
