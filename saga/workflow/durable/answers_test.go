@@ -169,6 +169,27 @@ func TestRemindersLeaveTheWaitOpen(t *testing.T) {
 	})
 }
 
+func TestADeadlineCanComeFromTheState(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		anHourEach := func(r *run, now time.Time) time.Time {
+			if len(r.State.Items) == 0 {
+				return time.Time{}
+			}
+			return now.Add(time.Duration(len(r.State.Items)) * time.Hour)
+		}
+		past := func(_ *run, now time.Time) time.Time { return now.Add(-time.Hour) }
+		w.deploy(define(ask("first").TimeoutAt(anHourEach, note("gave-up")), ask("second").TimeoutAt(past)))
+		w.Deliver(begin{"j", 3})
+		w.Advance(3*time.Hour - time.Second)
+		w.at(workflow.Waiting, "first")
+		w.Advance(time.Second)
+		w.ended("failed at second: no answer by its deadline")
+
+		w.Deliver(begin{"unset", 0})
+		rig.Contains(t, rig.One(t, w.Parked(store.Retrying)).Reason, "step first: its TimeoutAt gives the zero time")
+	})
+}
+
 func TestAllUndoesWhatWasAnsweredAndWhatIsUnsure(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		var o outside

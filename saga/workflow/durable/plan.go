@@ -15,11 +15,12 @@ type step[S any] = workflow.Step[S]
 
 // A plan is what is known of one of our steps whatever its state's type. It is the Detail of its outline.
 type plan struct {
-	note              string
-	parts             []partPlan // of a wait: each needs an answer
-	fansOut           bool       // its one part needs an answer for each item
-	timeout, reminder time.Duration
-	mistakes          []error
+	note     string
+	parts    []partPlan // of a wait: each needs an answer
+	fansOut  bool       // its one part needs an answer for each item
+	timeout  string     // in words, such as "within 24h"
+	reminder time.Duration
+	mistakes []error
 }
 
 type partPlan struct {
@@ -64,8 +65,8 @@ func (p *plan) String() string {
 	if p.fansOut {
 		notes = append(notes, "for each item")
 	}
-	if p.timeout > 0 {
-		notes = append(notes, "within "+brief(p.timeout))
+	if p.timeout != "" {
+		notes = append(notes, p.timeout)
 	}
 	if p.reminder > 0 {
 		notes = append(notes, "remind every "+brief(p.reminder))

@@ -26,7 +26,8 @@ type Wait[S any] struct {
 	signature  string                     // of the parts, if there are several
 	items      func(*workflow.Run[S]) int // nil unless it fans out
 	reminder   *Sending[S]
-	hasTimeout bool // a branch, that is
+	deadline   func(*workflow.Run[S], time.Time) time.Time // nil if it never times out
+	hasTimeout bool                                        // a branch, that is
 }
 
 // A part is one answer that a wait needs, of any of several types.
@@ -87,7 +88,7 @@ func combine[S any](name string, waits []*Wait[S]) *Wait[S] {
 		switch {
 		case w == nil || len(w.parts) != 1 || w.plan.fansOut:
 			inner.mistakef("it takes only waits made with Await")
-		case w.plan.timeout != 0 || w.plan.reminder != 0:
+		case w.deadline != nil || w.plan.reminder != 0:
 			inner.mistakef("its wait %q has a timeout or a reminder; give that to the whole step", w.name)
 		case slices.ContainsFunc(w.parts[0].answers, func(a *answer[S]) bool { return len(a.then) > 0 }):
 			inner.mistakef("its wait %q has a Then; branch on the state in the next step", w.name)
@@ -154,10 +155,24 @@ func (w *Wait[S]) branchOf(p *part[S], branch string) string {
 // Timeout ends the wait after so long. It runs steps and then the step that follows the wait, or if
 // there are none, fails the workflow. An answer that still comes is late.
 func (w *Wait[S]) Timeout(after time.Duration, steps ...workflow.Step[S]) *Wait[S] {
-	if after <= 0 || w.plan.timeout != 0 {
+	if after <= 0 {
 		w.plan.mistakef("it can have one Timeout, of more than 0")
 	}
-	if w.plan.timeout, w.hasTimeout = after, len(steps) > 0; w.hasTimeout {
+	w.TimeoutAt(func(_ *workflow.Run[S], now time.Time) time.Time { return now.Add(after) }, steps...)
+	w.plan.timeout = "within " + brief(after)
+	return w
+}
+
+// TimeoutAt is [Wait.Timeout] at a time that depends on the state, such as a departure. It is asked as
+// the wait begins. A time that has passed ends the wait at once, and the zero time is a fault.
+func (w *Wait[S]) TimeoutAt(deadline func(r *workflow.Run[S], now time.Time) time.Time, steps ...workflow.Step[S]) *Wait[S] {
+	if deadline == nil {
+		w.plan.mistakef("TimeoutAt has a nil function")
+	} else if w.deadline != nil {
+		w.plan.mistakef("it can have one Timeout or TimeoutAt")
+	}
+	w.deadline, w.plan.timeout = deadline, "by its deadline"
+	if w.hasTimeout = len(steps) > 0; w.hasTimeout {
 		w.action.Branch(branchTimeout, steps...)
 	}
 	return w

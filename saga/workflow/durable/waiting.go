@@ -76,8 +76,13 @@ func (w *Wait[S]) begin(ctx context.Context, r *workflow.Run[S]) error {
 	if result := open.takeAnswers(); !errors.Is(result, workflow.Suspend) {
 		return cmp.Or(result, error(workflow.Proceed))
 	}
-	if w.plan.timeout > 0 {
-		s.wakeAfter(w.plan.timeout, deadlineDue{})
+	if w.deadline != nil {
+		now := s.Now()
+		deadline := w.deadline(r, now)
+		if deadline.IsZero() {
+			return errors.New("its TimeoutAt gives the zero time; set the deadline in the state before this step")
+		}
+		s.wakeAfter(deadline.Sub(now), deadlineDue{})
 	}
 	open.setReminder()
 	return nil
@@ -112,11 +117,11 @@ func (w *Wait[S]) resume(ctx context.Context, r *workflow.Run[S], cause wake) er
 	case cause == wakeReminder:
 		open.remind()
 		return workflow.Suspend
-	case w.plan.timeout == 0: // a deploy has taken it away
+	case w.deadline == nil: // a deploy has taken it away
 		open.pending.Deadline = noDeadline
 		return workflow.Suspend
 	}
-	result := workflow.Fail("no answer within " + brief(w.plan.timeout))
+	result := workflow.Fail("no answer " + w.plan.timeout)
 	if w.hasTimeout {
 		result = workflow.Take(branchTimeout)
 	}
