@@ -86,7 +86,14 @@ func (s *session) arrivalOf(message handler.Message) (*arrival, error) {
 	return a, nil
 }
 
+// isRepeat tries the message's former names too, as its like may have come before it was renamed.
 func (s *session) isRepeat(a *arrival) bool {
+	return s.isKnown(a) || slices.ContainsFunc(s.types[a.Type].Former, func(name string) bool {
+		return s.isKnown(&arrival{Kept: flowshape.Kept{Type: name, Body: a.Body, Request: a.Request}})
+	})
+}
+
+func (s *session) isKnown(a *arrival) bool {
 	seen := digests(s.Seen + s.Spent)
 	alike := func(kept *arrival) bool { return kept.Type == a.Type && string(kept.Body) == string(a.Body) }
 	switch {
@@ -169,7 +176,8 @@ func (s *session) mayBeWanted(a *arrival) (bool, error) {
 		return false, nil
 	}
 	return slices.ContainsFunc(u.answers, func(e *expectation) bool {
-		return !digests(s.Spent).has(digest(t.Name, e.identity(a.message)))
+		spent := func(name string) bool { return digests(s.Spent).has(digest(name, e.identity(a.message))) }
+		return !spent(t.Name) && !slices.ContainsFunc(t.Former, spent)
 	}), nil
 }
 

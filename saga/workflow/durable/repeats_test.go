@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sagabus/sagabus/correlation"
 	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/saga/workflow/durable"
 )
@@ -48,5 +49,23 @@ func TestARepeatIsStillKnownOnceAWideFanOutIsOver(t *testing.T) {
 		w.Deliver(event{ID: "j", For: 0}, event{ID: "j", For: 1, Text: "second"})
 		w.handledLate("{j 1 second} ")
 		w.parked(store.Late, `{"ID":"j","For":0,"Text":""}`)
+	})
+}
+
+type renamedEvent event
+
+func (renamedEvent) MessageName() string   { return "renamed" }
+func (renamedEvent) FormerNames() []string { return []string{"event"} }
+
+func TestARepeatIsStillKnownOnceItsMessageIsRenamed(t *testing.T) {
+	each(t, func(_ *testing.T, w *world) {
+		w.deploy(defineParts(events, version(1, send("pay").Await(onEvent()), nap("nap"))))
+		w.Deliver(begin{ID: "j"}, event{ID: "j", Text: "paid"})
+		w.deploy(defineParts(durable.Receives(correlation.By(jobID, func(m renamedEvent) string { return m.ID })), lateNotes[renamedEvent](),
+			version(1, send("pay").Await(durable.On(func(*run, renamedEvent) error { return nil })), nap("nap"))))
+		w.Deliver(renamedEvent{ID: "j", Text: "paid"}, renamedEvent{ID: "j", Text: "second"})
+		w.handledLate("{j 0 second} ")
+		w.Advance(time.Hour)
+		w.handledLate("{j 0 second} ")
 	})
 }
