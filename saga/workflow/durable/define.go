@@ -194,9 +194,9 @@ func CancelledBy[S any, M handler.Message](rule correlation.Rule[S, M]) Part[S] 
 // OnLate handles a message that no wait will take, such as a payment that came after its timeout and
 // needs a refund. Without it such a message is logged, and kept for the retention period.
 //
-// If the instance has ended and M has a rule, ended.Status is "completed", "failed" or "cancelled";
-// otherwise it is empty. An instance that has ended no longer knows a repeat from a second answer, so
-// look at the status, and make what you send safe to repeat.
+// If the instance has ended and M has a rule, ended.Status is "completed", "failed", "cancelled" or, by an
+// operator, "deleted"; otherwise it is empty. An instance that has ended no longer knows a repeat from a
+// second answer, so look at the status, and make what you send safe to repeat.
 func OnLate[S any, M handler.Message](handle func(ctx context.Context, s *handler.Scope, message M, ended saga.Ending[S]) error) Part[S] {
 	return func(d *Definition[S]) {
 		if typeIn[M](d).late = true; handle == nil {

@@ -95,9 +95,11 @@ func (s Shop) ship(_ context.Context, r *run, idempotencyKey string) error {
 
 // refund gives back a payment that came after the order was given up.
 func refund(_ context.Context, s *handler.Scope, m PaymentTaken, ended saga.Ending[Order]) error {
-	if ended.Status == string(workflow.Completed) {
-		return handler.Permanent(errors.New("the order has shipped, so this is a repeat of its payment or a second one; check before refunding"))
+	switch workflow.Status(ended.Status) {
+	case workflow.Failed, workflow.Cancelled, "": // a live order knows a repeat, so this is not one
+		s.Send(PaymentsQueue, RefundPayment(m))
+		return nil
+	default:
+		return handler.Permanent(errors.New("the order has shipped or was deleted, so this payment may be owed; check before refunding"))
 	}
-	s.Send(PaymentsQueue, RefundPayment(m))
-	return nil
 }

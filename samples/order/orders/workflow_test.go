@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sagabus/sagabus/saga/admin"
 	"github.com/sagabus/sagabus/saga/sagatest"
 	"github.com/sagabus/sagabus/samples/order/orders"
 )
@@ -68,4 +69,28 @@ func TestAnUnpaidOrderCanBeCancelled(t *testing.T) {
 	f.Deliver(orders.CancelOrder{OrderID: "o-1"})
 	sagatest.Published[orders.OrderDropped](f).One()
 	wantStock(1, 4)
+}
+
+func TestThePaymentOfAnOrderThatWasDeletedIsLeftToAPerson(t *testing.T) {
+	f, _ := place(t, 4)
+	order, err := orders.Shop{}.Workflow().In(f.Store(), sagatest.Queue).Find(t.Context(), orders.OrderID.Is("o-1"))
+	if err == nil {
+		err = admin.New(f.Store()).DeleteInstance(t.Context(), admin.Actor{Name: "ada", Note: "shipped by hand"}, order.ID, admin.Deletion{})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	f.Deliver(payment)
+	sagatest.Sent[orders.RefundPayment](f).None()
+	sagatest.Dead[orders.PaymentTaken](f).One()
+}
+
+func TestAShippedOrderIsNotRefundedAYearLater(t *testing.T) {
+	f, _ := place(t, 4)
+	f.Deliver(payment)
+	f.Advance(365 * 24 * time.Hour)
+	sagatest.Sent[orders.TakePayment](f).One().Reply(payment)
+	f.Deliver(payment)
+	sagatest.Sent[orders.RefundPayment](f).None()
+	sagatest.Dead[orders.PaymentTaken](f).Exactly(2)
 }
