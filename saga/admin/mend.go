@@ -20,7 +20,8 @@ import (
 )
 
 // Retry has a parked message handled now, by any running process of its endpoint. A dead, late or held
-// one starts afresh with all its attempts; a retrying one only stops waiting.
+// one starts afresh with all its attempts; a retrying one only stops waiting, so one that is
+// ForFailureHandler goes on to that.
 func (c *Client) Retry(ctx context.Context, by Actor, id string) error {
 	return c.mend(ctx, by, KindRetry, id, func(tx *sqldb.Tx, p *store.Parked) (*record, error) {
 		return recordOf(p), c.requeue(tx, []*store.Parked{p}, func(int) store.Instant { return store.Immediately })
@@ -69,7 +70,8 @@ type Edit struct {
 	Revision int64
 	// Body, unless nil, replaces the body. Give it unpacked. In place of JSON it must be JSON.
 	Body []byte
-	// Headers are set, or removed if empty. The message id cannot be changed.
+	// Headers are set, or removed if empty. The message id cannot be changed, nor can the headers by
+	// which the endpoint knows a timeout, or a message that an instance has had.
 	Headers map[string]string
 }
 
@@ -79,7 +81,7 @@ func (c *Client) Edit(ctx context.Context, by Actor, id string, edit Edit) error
 		if edit.Revision != 0 && edit.Revision != p.Revision {
 			return nil, errorf(ErrConflict, "message %s has changed since it was read; look at it again", p.ID)
 		}
-		edited, err := edit.apply(p.Message)
+		edited, err := edit.apply(p)
 		if err != nil {
 			return nil, err
 		}
@@ -92,7 +94,11 @@ func (c *Client) Edit(ctx context.Context, by Actor, id string, edit Edit) error
 	})
 }
 
-func (e Edit) apply(old transport.Message) (m transport.Message, err error) {
+// ownHeaders keep a timeout with its instance, and a repeat from taking effect again.
+var ownHeaders = []string{wiring.HeaderTimeoutOf, wiring.HeaderUnwantedBy, wiring.HeaderRepeat}
+
+func (e Edit) apply(p *store.Parked) (m transport.Message, err error) {
+	old := p.Message
 	if e.Body == nil && len(e.Headers) == 0 {
 		return m, errorf(ErrInvalid, "the edit changes nothing; give a body or a header")
 	}
@@ -100,6 +106,10 @@ func (e Edit) apply(old transport.Message) (m transport.Message, err error) {
 	for name, value := range e.Headers {
 		if err := wiring.CheckName("the header name", name); err != nil {
 			return m, errorf(ErrInvalid, "%v", err)
+		}
+		// A message that was not admitted has them from its sender, and is mended by removing them.
+		if mends := p.Unadmitted != 0 && value == ""; slices.Contains(ownHeaders, name) && value != old.Headers[name] && !mends {
+			return m, errorf(ErrInvalid, "the header %s cannot be changed, as the endpoint sets it to keep a message from being lost or doubled", name)
 		}
 		if m.Headers[name] = value; value == "" {
 			delete(m.Headers, name)
@@ -146,10 +156,14 @@ func checkJSON(file []byte) ([]byte, error) {
 // mend acts on one parked message that no process has in hand.
 func (c *Client) mend(ctx context.Context, by Actor, kind Kind, id string, action func(*sqldb.Tx, *store.Parked) (*record, error)) error {
 	return actOn(ctx, c, by, kind, store.ParkedMessages, "parked message", id, func(tx *sqldb.Tx, p *store.Parked) (*record, error) {
-		if c.inHand(p) {
+		switch {
+		case !c.inHand(p):
+			return action(tx, p)
+		case p.State == store.Released:
+			return nil, errorf(ErrConflict, "message %s is being handled, or waits its turn in a running process; stop the endpoint to change it", p.ID)
+		default:
 			return nil, errorf(ErrConflict, "message %s is being handled; look at it again in a moment", p.ID)
 		}
-		return action(tx, p)
 	})
 }
 
@@ -159,7 +173,11 @@ func (c *Client) inHand(p *store.Parked) bool { return p.Claims > 0 && p.Due > c
 
 func recordOf(p *store.Parked) *record {
 	r := &record{endpoint: p.Endpoint, subject: p.ID, keyID: p.KeyID, instance: p.Instance}
-	r.summary = fmt.Sprintf("%s message %s: %s", p.State, p.Type, store.Clean(viewMessage(p).Headline(), 300))
+	what := p.Type
+	if p.Only != "" {
+		what += ", for saga " + p.Only + " alone"
+	}
+	r.summary = fmt.Sprintf("%s message %s: %s", p.State, what, store.Clean(viewMessage(p).Headline(), 300))
 	if r.instance.IsZero() {
 		r.instance = store.SenderOf(p.MessageID)
 	}

@@ -18,7 +18,7 @@ type State string
 // The states of a parked message.
 const (
 	Held     State = store.Held     // no instance has its key yet
-	Released State = store.Released // was held, and is about to be handled
+	Released State = store.Released // waits its turn, after a hold or behind a slow handler
 	Retrying State = store.Retrying // will be tried again when it is due
 	Late     State = store.Late     // its instance had ended
 	Dead     State = store.Dead     // waits for an operator
@@ -44,6 +44,9 @@ type Message struct {
 	SentBy string `json:"sent_by,omitempty"`
 	// Only, if set, is the one saga that a retry reaches. The other handlers have had the message.
 	Only string `json:"only,omitempty"`
+	// ForFailureHandler is set if a handler has failed for good, so that the next try runs the failure
+	// handler in its place. An edit gives the message to its ordinary handlers again.
+	ForFailureHandler bool `json:"for_failure_handler,omitempty"`
 
 	// Cause is alike for like failures, and Reason is this one in full, with any stack.
 	Cause    string `json:"cause"`
@@ -74,7 +77,8 @@ func viewMessage(p *store.Parked) Message {
 	return Message{
 		ID: p.ID.String(), MessageID: p.MessageID, Revision: p.Revision, Endpoint: p.Endpoint, State: State(p.State), Type: p.Type,
 		Saga: p.Saga, Key: Key(p.KeyName), InstanceID: idText(p.Instance), SentBy: idText(store.SenderOf(p.MessageID)), Only: p.Only,
-		Cause: p.Cause, Reason: p.Reason, Attempts: p.Attempts, Sender: p.User,
+		ForFailureHandler: p.Failures != "",
+		Cause:             p.Cause, Reason: p.Reason, Attempts: p.Attempts, Sender: p.User,
 		Arrived: store.Instant(p.Arrival).Time(), Parked: p.Parked.Time(), Until: dueTime(until),
 	}
 }

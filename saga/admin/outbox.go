@@ -71,7 +71,8 @@ func (c *Client) Outgoing(ctx context.Context, id string) (*Outgoing, error) {
 	})
 }
 
-// Resend offers a refused message to the transport now. A queue, unless empty, is where it goes instead.
+// Resend offers a refused message to the transport now. A queue, unless empty, is where it goes instead;
+// a try that is under way at that moment may still deliver it to the old one.
 func (c *Client) Resend(ctx context.Context, by Actor, id, queue string) error {
 	return c.mendOutgoing(ctx, by, KindResend, id, func(tx *sqldb.Tx, o *store.Outgoing, r *record) error {
 		if queue != "" {
@@ -97,7 +98,12 @@ func (c *Client) DiscardOutgoing(ctx context.Context, by Actor, id string) error
 
 func (c *Client) mendOutgoing(ctx context.Context, by Actor, kind Kind, id string, action func(*sqldb.Tx, *store.Outgoing, *record) error) error {
 	return actOn(ctx, c, by, kind, store.Outbox, "message in the outbox", id, func(tx *sqldb.Tx, o *store.Outgoing) (*record, error) {
+		held, err := messageHeads.Select(tx, "WHERE id = ?", o.ID) // the end of a hold has the held row's id
 		switch {
+		case err != nil:
+			return nil, err
+		case len(held) > 0:
+			return nil, errorf(ErrConflict, "message %s ends the hold of the parked message with that id; retry or discard that", o.ID)
 		case o.Refusals == 0:
 			return nil, errorf(ErrConflict, "message %s has not been refused, and will be sent when it is due", o.ID)
 		case o.Headers[wiring.HeaderTimeoutOf] != "":

@@ -37,7 +37,8 @@ func (c *Count) add(other Count) {
 // Parked counts parked messages by their state.
 type Parked struct {
 	Held     Count `json:"held"`
-	Retrying Count `json:"retrying"` // with those that have been released
+	Released Count `json:"released"`
+	Retrying Count `json:"retrying"`
 	Late     Count `json:"late"`
 	Dead     Count `json:"dead"`
 }
@@ -46,6 +47,8 @@ func (p *Parked) of(state State) *Count {
 	switch state {
 	case Held:
 		return &p.Held
+	case Released:
+		return &p.Released
 	case Late:
 		return &p.Late
 	case Dead:
