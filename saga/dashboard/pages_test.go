@@ -110,3 +110,14 @@ func TestItMountsAnywhere(t *testing.T) {
 		})
 	}
 }
+
+func TestPagesSayWhomAMessageReachesAndThatItWaitsItsTurn(t *testing.T) {
+	each(t, func(s *site, system *opstest.System) {
+		system.Send(opstest.Noted{Case: "1"})
+		s.until("messages?state=held", "Held 1").press("case.noted").press("Edit and retry").shows("reaches only payout")
+		system.Stop()
+		rig.Must(s, s.store.DB().Exec(`UPDATE sagabus_parked SET state = 'released', failures = '[{}]'`).Error)
+		s.get("search?q=1").shows("A message waits its turn")
+		s.get("").shows("Retrying 0").press("1 message").shows("Released 1").press("case.noted").shows("runs the failure handler")
+	})
+}
