@@ -181,3 +181,21 @@ func TestAges(t *testing.T) {
 		}
 	}
 }
+
+func TestADryRunRefusesAPaceThatTheRetryWould(t *testing.T) {
+	each(t, func(sh shell, system *opstest.System) {
+		system.Send(opstest.Noted{Case: "1"})
+		sh.until("case.noted", "messages", "--state=held")
+		for _, rate := range []string{"-1", "NaN", "1e-9"} {
+			sh.exits(exitUsage, "retry", "--state=held", "--all", "--dry-run", "--rate="+rate).has("must be at least")
+		}
+	})
+}
+
+func TestAStepNamesItsKindOnce(t *testing.T) {
+	var text strings.Builder
+	(&printer{to: &text}).steps("", []admin.Step{
+		{Name: "book", Kind: "send", Note: "send booked"}, {Name: "rest", Kind: "sleep", Note: "sleep"}, {Name: "tell", Kind: "send", Note: "publish told"},
+	})
+	rig.Equal(t, "the steps", text.String(), "[ ] book (send booked)\n[ ] rest (sleep)\n[ ] tell (send: publish told)\n")
+}

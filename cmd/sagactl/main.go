@@ -27,9 +27,11 @@ func main() {
 	}))
 }
 
+// isTerminal rules out the null device, which is the input of cron jobs and services.
 func isTerminal(f *os.File) bool {
 	info, err := f.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice != 0
+	null, _ := os.Stat(os.DevNull) // without one, no file is the same
+	return err == nil && info.Mode()&os.ModeCharDevice != 0 && !os.SameFile(info, null)
 }
 
 // An environment is all that a run has of the process.

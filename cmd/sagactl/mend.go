@@ -92,6 +92,10 @@ func (a *app) mendEach(ctx context.Context, ops *admin.Client, m *mending, names
 }
 
 func (a *app) mendAll(ctx context.Context, ops *admin.Client, m *mending) error {
+	// On no messages the action only checks its settings, before a dry run or a question vouches for them.
+	if _, err := m.all(ops, ctx, a.by, &admin.Selection{}, admin.Bulk{PerSecond: m.rate}); err != nil {
+		return err
+	}
 	filter := m.filter.filter(ops.Now())
 	selection, err := ops.Select(ctx, filter)
 	if err != nil {
@@ -199,6 +203,9 @@ func (a *app) edit() *cobra.Command {
 		edit.Revision = m.Revision
 		if err := ops.Edit(ctx, a.by, m.ID, edit); err != nil {
 			return err
+		}
+		if m.Only != "" {
+			return a.done("Edited and retried for saga %s alone; any other handler had it as it was. `sagactl audit` has the old content.", m.Only)
 		}
 		return a.done("Edited and retried; `sagactl audit` has the old content.")
 	})

@@ -110,6 +110,9 @@ func (a *app) message() *cobra.Command {
 			a.out.fields("ID", m.ID, "State", string(m.State), "Type", m.Type, "Message id", m.MessageID, "Endpoint", m.Endpoint,
 				"Saga", m.Saga, "Key", keysText(m.Key), "Instance", m.InstanceID, "Only for saga", m.Only, "Sender", m.Sender, "Attempts", number(m.Attempts),
 				"Arrived", a.out.moment(m.Arrived), "Parked", a.out.moment(m.Parked), until, a.out.moment(m.Until), "Cause", m.Cause)
+			if m.ForFailureHandler {
+				a.out.line("\nIt has failed for good, so a retry runs its failure handler. An edit gives it to its ordinary handlers again.")
+			}
 			a.out.line("\nReason")
 			a.out.block("  ", m.Reason)
 			a.out.content(m.Content)

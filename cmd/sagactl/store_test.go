@@ -80,3 +80,10 @@ func TestWrongUsageSaysWhatToDo(t *testing.T) {
 	sh.ok("migrate", "--print", "--dialect=postgres").has("bytea")
 	sh.ok().has("Exit codes", "sagactl status")
 }
+
+func TestTheNullDeviceIsNoTerminal(t *testing.T) {
+	null, err := os.Open(os.DevNull)
+	rig.Must(t, err)
+	rig.Equal(t, "is a terminal", isTerminal(null), false)
+	rig.Must(t, null.Close())
+}

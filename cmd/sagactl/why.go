@@ -134,7 +134,10 @@ func (p *printer) steps(indent string, steps []admin.Step) {
 		if s.NoReturn {
 			p.line("%s--- point of no return", indent)
 		}
-		about := strings.TrimSpace(s.Kind + " " + s.Note)
+		about := cmp.Or(s.Note, s.Kind)
+		if first, _, _ := strings.Cut(about, " "); first != s.Kind {
+			about = s.Kind + ": " + about
+		}
 		if s.Pass > 0 {
 			about += strings.TrimSuffix(fmt.Sprintf(", pass %d of %d", s.Pass, s.Passes), " of 0")
 		}
