@@ -104,10 +104,12 @@ func (t *telemetry) attributesOf(messageType string) metric.MeasurementOption {
 // attempt runs handlers in a span. Its parent is the sender's or, if the message names none, that of
 // the run which started the instance.
 func (t *telemetry) attempt(ctx context.Context, a *engine.Attempt, run func(context.Context) error) error {
-	parent := cmp.Or(a.Headers[headerTraceparent], a.Trace, a.Headers[headerFirstTrace])
-	if parent != "" {
-		carrier := propagation.MapCarrier{headerTraceparent: parent, "tracestate": a.Headers["tracestate"]}
-		ctx = propagation.TraceContext{}.Extract(ctx, carrier)
+	hasParent := false
+	for _, parent := range [...]string{a.Headers[headerTraceparent], a.Trace, a.Headers[headerFirstTrace]} {
+		if parent != "" && !hasParent {
+			joined := propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{headerTraceparent: parent, "tracestate": a.Headers["tracestate"]})
+			ctx, hasParent = joined, joined != ctx // it is the same if the header is malformed
+		}
 	}
 	ctx, span := t.tracer.Start(ctx, "process "+a.Name, trace.WithSpanKind(trace.SpanKindConsumer))
 	defer span.End()
@@ -121,7 +123,7 @@ func (t *telemetry) attempt(ctx context.Context, a *engine.Attempt, run func(con
 	}
 	if err != nil {
 		span.SetStatus(codes.Error, engine.LogText(err))
-		if first := traceparent(ctx); parent == "" && first != "" {
+		if first := traceparent(ctx); !hasParent && first != "" {
 			a.Annotate(headerFirstTrace, first)
 		}
 	}

@@ -114,7 +114,7 @@ func TestOneTraceFollowsAProcessAndMetricsCountIt(t *testing.T) {
 		w.Deliver(ping{"a"})
 		w.Advance(time.Minute)
 		w.Advance(3 * time.Hour)
-		w.Send(pong{"a"}, handler.WithID("answer"))
+		w.Send(pong{"a"}, handler.WithID("answer"), handler.WithHeader("traceparent", "garbled"))
 		w.Send(pong{"a"}, handler.WithID("answer"))
 		w.Deliver(pong{"a"}, pong{"early"}, pong{})
 		rig.Equal(t, "traces", len(r.traces), 1)

@@ -98,6 +98,7 @@ CREATE TABLE {parked} (
 	sender text NOT NULL,
 	arrival bigint NOT NULL,
 	attempts bigint NOT NULL,
+	inbox @blob,
 	unadmitted bigint NOT NULL,
 	only_saga @name NOT NULL,
 	unsupported bigint NOT NULL,
@@ -121,6 +122,7 @@ CREATE TABLE {parked} (
 ) @queue;
 CREATE INDEX {.parked_due} ON {parked} (endpoint, due, id) WHERE due > 0;
 CREATE INDEX {.parked_key} ON {parked} (key_id, state, arrival) WHERE key_id IS NOT NULL;
+CREATE INDEX {.parked_inbox} ON {parked} (inbox) WHERE inbox IS NOT NULL;
 CREATE INDEX {.parked_expires} ON {parked} (expires) WHERE expires > 0;
 CREATE INDEX {.parked_cause} ON {parked} (state, endpoint, saga, type, cause, parked, id);
 CREATE INDEX {.parked_instance} ON {parked} (instance) WHERE instance IS NOT NULL;

@@ -59,16 +59,22 @@ func TestAMessageWithNoKeyForOneSagaStillReachesTheOthers(t *testing.T) {
 	})
 }
 
-func TestAHeldMessagesIDStaysSeenForItsWholeHold(t *testing.T) {
+func TestAParkedMessagesIDStaysSeenUntilARetentionAfterItIsHandled(t *testing.T) {
 	rig.Each(t, func(t *testing.T, w *rig.World) {
-		w.Start(once, script{}.saga().HoldFor(4*store.DefaultRetention))
-		for range 2 {
+		w.Start(once, script{}.saga())
+		sendAndWait := func(d time.Duration) {
 			w.Send(post{"a", "post"}, handler.WithID("id"))
 			w.Settle()
-			w.Advance(store.DefaultRetention + time.Hour)
+			w.Advance(d)
 			w.Sweep()
 		}
+		sendAndWait(2 * store.DefaultRetention) // it is held, and then dead
 		w.Deliver(open{"a", "open"})
+		sendAndWait(0)
+		w.Exec("UPDATE {parked} SET state = 'retrying', due = 1, revision = revision + 1") // as an operator's retry does
+		sendAndWait(store.DefaultRetention - time.Hour)
+		sendAndWait(2 * time.Hour)
 		rig.Equal(t, "notes", notes(t, w, "a"), list("open", "post"))
+		rig.Equal(t, "inbox rows", w.Count("{inbox}"), 0)
 	})
 }

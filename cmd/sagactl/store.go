@@ -75,7 +75,11 @@ func (a *app) openDB(mayCreate bool) (*gorm.DB, error) {
 		return nil, inFlagTerms(err)
 	}
 	if dialect == persistence.PostgreSQL {
-		return postgres.Open(a.storeAddress())
+		db, err := postgres.Open(a.storeAddress())
+		if errors.Is(err, postgres.ErrAddress) {
+			return nil, usagef("%v", err)
+		}
+		return db, err
 	}
 	if _, err := os.Stat(a.storeAddress()); errors.Is(err, fs.ErrNotExist) && !mayCreate {
 		return nil, usagef("there is no file %s; check --store or SAGABUS_STORE", a.storeAddress())

@@ -63,7 +63,7 @@ func (l *lane) handle(j *job) bool {
 		l.record(j)
 		return true
 	}
-	a := &Attempt{}
+	var a *Attempt    // nil if no handler runs
 	var earlier error // of an attempt that is not in the store yet
 	for number := j.attempts() + 1; len(calls) > 0; number++ {
 		a = &Attempt{Message: &j.Message, Name: j.plan.Name, Number: number, lane: l, job: j}
@@ -98,9 +98,11 @@ func (l *lane) handle(j *job) bool {
 	for _, p := range aside {
 		l.setAside(j, p)
 	}
-	a.save(j)
+	if a != nil {
+		a.save(j)
+	}
 	l.record(j)
-	if !a.shared && !j.plan.Alone {
+	if a == nil || !a.shared && !j.plan.Alone {
 		return true
 	}
 	unsettled := l.change.Unsettled()

@@ -311,9 +311,6 @@ func (a *Attempt) entry(c call, d *store.Draft, sends []*store.Outgoing) *store.
 
 // save adds what a successful attempt did to the lane's change.
 func (a *Attempt) save(j *job) {
-	if a.lane == nil { // no handler ran
-		return
-	}
 	change := a.lane.change
 	change.Send(a.sends...)
 	for _, deliver := range a.passed {

@@ -122,9 +122,6 @@ func (e *Engine) Run(ctx context.Context) error {
 	e.helpers.Go(func() { e.checkIn(e.serving) })
 	e.helpers.Go(func() { e.relay.Run(e.serving) })
 	e.helpers.Go(func() { e.commitGroups(e.serving) })
-	if e.Store.DB().Postgres { // a second group can be written while the first waits for the disk
-		e.helpers.Go(func() { e.commitGroups(e.serving) })
-	}
 
 	e.schedule(e.receiving)
 	gaveUp := e.lastChance.Err() != nil

@@ -203,10 +203,11 @@ func (j *job) copyInto(c *store.Change, loaded *store.Snapshot) {
 func (j *job) row(state string) *store.Parked {
 	p := &store.Parked{Message: j.Message.Message, State: state, User: j.User, Arrival: j.arrival, Only: j.Only, Failures: encodeFailures(j.Failures)}
 	if from := j.parked; from != nil {
-		p.ID, p.Revision, p.Attempts = from.ID, from.Revision, from.Attempts
+		p.ID, p.Revision, p.Attempts, p.Inbox = from.ID, from.Revision, from.Attempts, from.Inbox
 	} else {
 		p.ID = sqldb.NewID()
 	}
+	p.Inbox = cmp.Or(j.inbox, p.Inbox)
 	if j.plan.Unadmitted {
 		p.Unadmitted = 1
 	}

@@ -72,8 +72,7 @@ type DB struct {
 	pool  *sql.DB
 	texts sync.Map // portable text to expanded text
 
-	// writer queues SQLite's writers here, since its own wait is unfair and ignores the context.
-	writer chan struct{}
+	writer *writer // nil on PostgreSQL
 	// lent counts transactions open to handlers, which must leave the pool a connection.
 	lent chan struct{}
 }
@@ -91,7 +90,7 @@ func New(db *gorm.DB, dialect Dialect) (*DB, error) {
 	}
 	if !d.Postgres {
 		// With one in the writers' queue, the bus's own commits take turns with handlers.
-		d.writer, share = make(chan struct{}, 1), 1
+		d.writer, share = newWriter(), 1
 	}
 	d.lent = make(chan struct{}, share)
 	return d, nil
@@ -101,7 +100,12 @@ func New(db *gorm.DB, dialect Dialect) (*DB, error) {
 func (d *DB) Gorm() *gorm.DB { return d.gorm }
 
 // Close closes the application's pool.
-func (d *DB) Close() error { return d.pool.Close() }
+func (d *DB) Close() error {
+	if d.writer != nil {
+		d.writer.retireIfIdle()
+	}
+	return d.pool.Close()
+}
 
 func (d *DB) expand(text string) string {
 	expanded, ok := d.texts.Load(text)

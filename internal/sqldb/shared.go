@@ -34,19 +34,17 @@ func (d *DB) Share(ctx context.Context) (_ *Shared, err error) {
 			release()
 		}
 	}()
-	for _, slots := range []chan struct{}{d.lent, d.writer} {
-		leave, err := acquire(ctx, slots)
-		if err != nil {
-			return nil, err
-		}
-		undo = append(undo, leave)
+	leave, err := acquire(ctx, d.lent)
+	if err != nil {
+		return nil, err
 	}
-	conn, err := d.pool.Conn(ctx)
+	undo = append(undo, leave)
+	conn, giveBack, err := d.connect(ctx, true)
 	if err != nil {
 		return nil, err
 	}
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	undo = append(undo, func() { _ = conn.Close() }, end)
+	undo = append(undo, func() { giveBack(true) }, end)
 	defer context.AfterFunc(ctx, end)()
 	s := &Shared{db: d, release: release}
 	undo = append(undo, func() {
@@ -54,7 +52,7 @@ func (d *DB) Share(ctx context.Context) (_ *Shared, err error) {
 			_ = s.tx.Rollback()
 		}
 	})
-	err = d.beginWriting(ctx, conn, func() (err error) {
+	err = d.awaitLock(ctx, func() (err error) {
 		if s.tx, err = conn.BeginTx(d.statementContext(life), nil); err != nil || d.Postgres {
 			return err
 		}

@@ -3,7 +3,6 @@ package sqldb
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"strconv"
 	"time"
@@ -36,49 +35,13 @@ type Tx struct {
 
 // Read runs use on one snapshot, taking no locks. Its statements should go by an index.
 func (d *DB) Read(ctx context.Context, use func(*Tx) error) error {
-	return d.transact(ctx, func(_ context.Context, _ *sql.Conn, tx *Tx) error {
-		return tx.Script(d.Pick("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; "+postgresSettings, "BEGIN"))
-	}, use)
+	return d.transact(ctx, false, d.Pick("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; "+postgresSettings, "BEGIN"), use)
 }
 
 // Write runs use and commits unless it fails. After an error from the commit itself, the outcome
 // is unknown.
 func (d *DB) Write(ctx context.Context, use func(*Tx) error) error {
-	release, err := acquire(ctx, d.writer)
-	if err != nil {
-		return err
-	}
-	defer release()
-	return d.transact(ctx, func(ctx context.Context, conn *sql.Conn, tx *Tx) error {
-		return d.beginWriting(ctx, conn, func() error {
-			return tx.Script(d.Pick("BEGIN ISOLATION LEVEL READ COMMITTED; "+postgresSettings, "BEGIN IMMEDIATE"))
-		})
-	}, use)
-}
-
-// beginWriting calls begin, which on SQLite takes the write lock. There it waits for other processes in
-// short spells, since SQLite's own wait ignores the context and looks ever more seldom. It also asks
-// for synchronous=FULL: with the driver's default, a power loss can undo an acknowledged commit.
-func (d *DB) beginWriting(ctx context.Context, conn *sql.Conn, begin func() error) error {
-	if d.Postgres {
-		return begin()
-	}
-	steady := d.statementContext(ctx)
-	var usualWait int
-	if err := conn.QueryRowContext(steady, "PRAGMA busy_timeout").Scan(&usualWait); err != nil {
-		return err
-	}
-	_, err := conn.ExecContext(steady, "PRAGMA synchronous = FULL; PRAGMA busy_timeout = 20")
-	if err == nil {
-		for err = begin(); IsContention(err) && ctx.Err() == nil; err = begin() {
-			time.Sleep(time.Millisecond) // some kinds of busy come at once
-		}
-	}
-	if err != nil {
-		err = errors.Join(err, ctx.Err())
-	}
-	_, restoreErr := conn.ExecContext(steady, "PRAGMA busy_timeout = "+strconv.Itoa(usualWait))
-	return errors.Join(err, restoreErr)
+	return d.transact(ctx, true, d.Pick("BEGIN ISOLATION LEVEL READ COMMITTED; "+postgresSettings, "BEGIN IMMEDIATE"), use)
 }
 
 // Direct runs statements outside any transaction and without our settings, for reports and for
@@ -91,26 +54,20 @@ func (d *DB) Join(ctx context.Context, tx *gorm.DB) *Tx {
 }
 
 // transact issues BEGIN itself, so that the settings share its round trip.
-func (d *DB) transact(ctx context.Context, begin func(context.Context, *sql.Conn, *Tx) error, use func(*Tx) error) error {
+func (d *DB) transact(ctx context.Context, writing bool, begin string, use func(*Tx) error) error {
 	if _, bounded := ctx.Deadline(); !bounded {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, patience)
 		defer cancel()
 	}
-	conn, err := d.pool.Conn(ctx)
+	conn, giveBack, err := d.connect(ctx, writing)
 	if err != nil {
 		return err
 	}
 	tx := &Tx{d.Dialect, d, d.statementContext(ctx), conn}
 	committed := false
-	defer func() {
-		if !committed && tx.Script("ROLLBACK") != nil {
-			// The transaction may still be open, so the connection must not return to the pool.
-			_ = conn.Raw(func(any) error { return driver.ErrBadConn })
-		}
-		_ = conn.Close()
-	}()
-	if err := begin(ctx, conn, tx); err != nil {
+	defer func() { giveBack(committed || tx.Script("ROLLBACK") == nil) }()
+	if err := d.awaitLock(ctx, func() error { return tx.Script(begin) }); err != nil {
 		return err
 	}
 	if err := use(tx); err != nil {
@@ -130,10 +87,10 @@ func (d *DB) statementContext(ctx context.Context) context.Context {
 	return context.WithoutCancel(ctx)
 }
 
-// acquire takes a place in slots. A nil channel has no limit.
+// acquire takes a place in slots.
 func acquire(ctx context.Context, slots chan struct{}) (release func(), err error) {
-	if slots == nil {
-		return func() {}, nil
+	if err := ctx.Err(); err != nil {
+		return nil, err
 	}
 	select {
 	case slots <- struct{}{}:

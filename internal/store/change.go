@@ -29,6 +29,7 @@ type Change struct {
 // writes is the part of a change that has no copy.
 type writes struct {
 	seen     []ID
+	renew    []ID    // inbox rows
 	taken    []guard // parked rows, which are deleted unless they are in park too
 	park     []*Parked
 	send     []*Outgoing
@@ -268,8 +269,14 @@ func (c *Change) Send(messages ...*Outgoing) {
 	c.send = append(c.send, messages...)
 }
 
-// Take removes a parked message, unless the change parks it again under the same id.
-func (c *Change) Take(p *Parked) { c.taken = append(c.taken, guard{p.ID, p.Revision}) }
+// Take removes a parked message, unless the change parks it again under the same id. Its retention in
+// the inbox starts anew.
+func (c *Change) Take(p *Parked) {
+	c.taken = append(c.taken, guard{p.ID, p.Revision})
+	if !p.Inbox.IsZero() {
+		c.renew = append(c.renew, p.Inbox)
+	}
+}
 
 // Limits on the texts that describe a message. The message itself is never cut.
 const (

@@ -74,12 +74,8 @@ func (s *Store) claim(tx *sqldb.Tx, changes []*Change) (map[ID]int64, error) {
 		for _, g := range slices.Concat(c.taken, c.endHolds) {
 			parked = append(parked, g.id)
 		}
-		from := now
-		for _, p := range c.park { // a held message's id stays seen for as long as it may yet be handled
-			from = max(from, p.Until)
-		}
 		for _, id := range c.seen {
-			seen = append(seen, &inboxRow{id, from.Add(c.retention)})
+			seen = append(seen, &inboxRow{id, now.Add(c.retention)})
 		}
 	}
 	slices.SortFunc(newKeys, func(a, b *Key) int { return a.ID.Compare(b.ID) })
@@ -124,6 +120,8 @@ type rowSet struct {
 	history                     []*Entry
 	endedInstances, unparked    []ID
 	unsend, release, endedHolds []ID
+	renew                       []ID // inbox rows, to be kept until renewUntil
+	renewUntil                  Instant
 	mistakenKeys, mistakenInbox []ID // inserted by claim for a change that was lost
 }
 
@@ -165,6 +163,9 @@ func (r *rowSet) add(c *Change) {
 	for _, g := range c.endHolds {
 		r.endedHolds = append(r.endedHolds, g.id)
 	}
+	if len(c.renew) > 0 {
+		r.renew, r.renewUntil = append(r.renew, c.renew...), c.store.Now().Add(c.retention)
+	}
 	r.park = append(r.park, c.park...)
 	r.send = append(r.send, c.send...)
 	r.history = append(r.history, c.history...)
@@ -185,9 +186,11 @@ func (r *rowSet) lease(until Instant) {
 var (
 	replaceInstance = sqldb.Replace("revision", "version", "status", "data", "meta", "updated")
 	replaceKey      = sqldb.Replace("revision", "state", "instance", "ended", "outcome", "message_id", "expires")
-	replaceParked   = sqldb.Replace("revision", "state", "attempts", "unadmitted", "failures", "unsupported", "due", "claims", "parked",
+	replaceParked   = sqldb.Replace("revision", "state", "headers", "attempts", "inbox", "unadmitted", "failures", "unsupported", "due", "claims", "parked",
 		"held_until", "expires", "saga", "key_id", "key_name", "key_value", "instance", "cause", "reason")
 )
+
+const renewInbox = "UPDATE {inbox} SET expires = ? WHERE id {in}"
 
 // write may overwrite rows blindly, as claim has locked them.
 func (r *rowSet) write(tx *sqldb.Tx) error {
@@ -199,6 +202,9 @@ func (r *rowSet) write(tx *sqldb.Tx) error {
 	batch.AddFor(r.unsend, "DELETE FROM {outbox} WHERE id {in}")
 	batch.AddFor(r.endedHolds, `UPDATE {parked} SET state = 'dead', revision = revision + 1, parked = held_until,
 		cause = '`+HoldEnded+`' WHERE id {in}`)
+	if len(r.renew) > 0 {
+		batch.Add(renewInbox, int64(r.renewUntil), r.renew)
+	}
 	Instances.Insert(tx.Dialect, &batch, r.newInstances, "")
 	Instances.Insert(tx.Dialect, &batch, r.instances, replaceInstance)
 	Keys.Insert(tx.Dialect, &batch, r.keys, replaceKey)

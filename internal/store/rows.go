@@ -134,6 +134,8 @@ type Parked struct {
 	User     string // see transport.Delivery
 	Arrival  int64  // orders messages; about the Unix microsecond of the first receipt
 	Attempts int64
+	// Inbox is its row there, which is kept for as long as this one.
+	Inbox ID
 	// Unadmitted is 1 if the message was refused at the door, so that its id is not in the inbox.
 	Unadmitted int64
 	// Only, if set, is the one saga that the message has yet to reach.
@@ -162,12 +164,12 @@ type Parked struct {
 // ParkedMessages is their table.
 var ParkedMessages = sqldb.Table[Parked]{
 	Name: "{parked}",
-	Columns: "id, endpoint, revision, state, headers, body, sender, arrival, attempts, unadmitted, only_saga, failures, unsupported, " +
+	Columns: "id, endpoint, revision, state, headers, body, sender, arrival, attempts, inbox, unadmitted, only_saga, failures, unsupported, " +
 		"due, claims, parked, held_until, expires, message_id, type, saga, key_id, key_name, key_value, instance, cause, reason",
 	Fields: func(r *Parked) []any {
 		return []any{
 			&r.ID, &r.Endpoint, &r.Revision, &r.State, (*Headers)(&r.Headers), &r.Body, &r.User, &r.Arrival, &r.Attempts,
-			&r.Unadmitted, &r.Only, &r.Failures, (*int64)(&r.Unsupported),
+			&r.Inbox, &r.Unadmitted, &r.Only, &r.Failures, (*int64)(&r.Unsupported),
 			(*int64)(&r.Due), &r.Claims, (*int64)(&r.Parked), (*int64)(&r.Until), (*int64)(&r.Expires),
 			&r.MessageID, &r.Type, &r.Saga, &r.KeyID, &r.Name, &r.Value, &r.Instance, &r.Cause, &r.Reason,
 		}

@@ -30,7 +30,12 @@ func (s *Store) Sweep(ctx context.Context) (more bool, err error) {
 			if err != nil || len(ids) == 0 {
 				return err
 			}
-			_, err = tx.Exec("DELETE FROM "+table+" WHERE id {in}", ids)
+			if table == "{inbox}" {
+				if err := spareParked(tx, ids, now); err != nil {
+					return err
+				}
+			}
+			_, err = tx.Exec("DELETE FROM "+table+" WHERE id {in} AND expires + 0 < ?", ids, int64(now))
 			return err
 		})
 		if err != nil {
@@ -39,6 +44,18 @@ func (s *Store) Sweep(ctx context.Context) (more bool, err error) {
 		more = more || len(ids) == sweepRows
 	}
 	return more, nil
+}
+
+// spareParked renews the inbox rows of messages that are still parked. Otherwise a copy could be
+// handled, and then the parked one as well.
+func spareParked(tx *sqldb.Tx, inbox []ID, now Instant) error {
+	var id ID
+	var parked []ID
+	err := tx.Each([]any{&id}, func() { parked = append(parked, id) }, "SELECT inbox FROM {parked} WHERE inbox {in} AND expires + 0 = 0", inbox)
+	if err == nil && len(parked) > 0 {
+		_, err = tx.Exec(renewInbox, int64(now.Add(24*time.Hour)), parked)
+	}
+	return err
 }
 
 type strikeRow struct {

@@ -20,8 +20,8 @@ const (
 	connectTimeout = 10 * time.Second
 )
 
-// The parser's own error can quote the password.
-var errAddress = errors.New("open PostgreSQL: the address is not valid; write postgres://user:password@host:5432/database, " +
+// ErrAddress is the error of an address that cannot be read. It gives no details, which could quote the password.
+var ErrAddress = errors.New("open PostgreSQL: the address is not valid; write postgres://user:password@host:5432/database, " +
 	"with any @ / ? # or % in the password percent-encoded, and check its options")
 
 // Open connects to a postgres:// URL, or to a libpq string such as "host=db dbname=orders". The
@@ -32,7 +32,7 @@ var errAddress = errors.New("open PostgreSQL: the address is not valid; write po
 func Open(address string) (*gorm.DB, error) {
 	config, err := pgx.ParseConfig(address)
 	if err != nil || passwordSpills(address) {
-		return nil, errAddress
+		return nil, ErrAddress
 	}
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = connectTimeout

@@ -144,6 +144,7 @@ var ownMessages = map[string]string{
 	"sagabus.workflow.call":          "Made a call",
 	"sagabus.workflow.continue":      "Went on",
 	"sagabus.workflow.deadline":      "Time ran out",
+	"sagabus.workflow.undo":          "Undid a step",
 	"sagabus.workflow.reminder":      "Reminded",
 	flowshape.Cancel{}.MessageName(): "Asked to cancel",
 	flowshape.Retry{}.MessageName():  "Asked to retry",

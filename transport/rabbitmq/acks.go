@@ -56,7 +56,7 @@ func (l *ledger) finish(tags []uint64) (acks []ack, err error) {
 		l.entries = l.entries[prefix:]
 		l.kept -= prefix
 	}
-	if l.kept*2 >= l.window {
+	if l.kept*4 >= l.window*3 {
 		acks = append(acks, l.release(finished)...)
 	}
 	return acks, err

@@ -18,7 +18,7 @@ const (
 	// maxWaitingBytes of messages may wait for Receive before the socket is no longer read.
 	maxWaitingBytes = 16 << 20
 	// An ack behind an unfinished delivery is kept back for one or two of these intervals.
-	keepBackInterval = 100 * time.Millisecond
+	keepBackInterval = 250 * time.Millisecond
 	consumerTag      = "sagabus"
 )
 
