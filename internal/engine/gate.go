@@ -17,8 +17,12 @@ type gate struct {
 	waiting atomic.Int64
 }
 
-// minAtGate lanes of a limited type may wait at its gate, so that a low limit still loads in groups.
-const minAtGate = 16
+const (
+	// minAtGate lanes of a limited type may wait at its gate, so that a low limit still loads in groups.
+	minAtGate = 16
+	// While a crowd of lanes waits for slots, nothing is loaded. Later loads are then larger and fresher.
+	crowd = 128
+)
 
 func (g *gate) put(l *lane) {
 	g.waiting.Add(1)
@@ -45,7 +49,7 @@ func (s *scheduler) gateFor(p *Plan) *gate {
 			for g.lanes.await(s.serving) {
 				for _, l := range g.lanes.take() {
 					g.start(s.receiving, l)
-					if g.waiting.Add(-1) < minAtGate/2 && g.limit != nil {
+					if waiting := g.waiting.Add(-1); waiting == crowd-1 || waiting < minAtGate/2 && g.limit != nil {
 						s.arrived.ready.raise()
 					}
 				}

@@ -11,7 +11,7 @@ import (
 )
 
 // pollEvery is the longest wait before work that another process left in the store is noticed.
-const pollEvery = 200 * time.Millisecond
+const pollEvery = 250 * time.Millisecond
 
 // parkedSet is the parked rows that are in memory as jobs, with their newest revision there.
 type parkedSet struct {

@@ -129,7 +129,7 @@ func (s *scheduler) scan(limit int, take func(*job) bool) {
 
 // startLanes loads one group and starts its lanes. It reports whether there was anything to load.
 func (s *scheduler) startLanes(ctx context.Context) (bool, error) {
-	if s.bytes >= maxBytes {
+	if s.bytes >= maxBytes || s.gateFor(&Plan{}).waiting.Load() >= crowd {
 		return false, nil
 	}
 	var group []*job

@@ -45,7 +45,7 @@ func (t Table[T]) Insert(d Dialect, b *Batch, rows []*T, tail string) {
 		return
 	}
 	head := "INSERT INTO " + t.Name + " (" + t.Columns + ") "
-	if d.Postgres {
+	if d.Postgres && len(rows) > 1 {
 		query, arrays := t.unnest(rows)
 		b.Add(head+query+" "+tail, arrays...)
 		return

@@ -17,16 +17,22 @@ const (
 	claimBytes = 8 << 20
 )
 
-// An Agenda is the store's time and when an endpoint next has work. Zero is not soon.
+// rereadClock is how old the estimate of the database's clock may get while a bus runs.
+const rereadClock = 2 * time.Second
+
+// An Agenda is the store's estimated time and when an endpoint next has work. Zero is not soon.
 type Agenda struct{ Now, Outbox, Parked Instant }
 
 // Agenda looks as far ahead as within, and no further, as the index has a deleted entry for each
 // message of the last lease. It only reads, so that an idle endpoint costs next to nothing.
 func (s *Store) Agenda(ctx context.Context, endpoint string, within time.Duration) (a Agenda, err error) {
 	err = s.db.Read(ctx, func(tx *sqldb.Tx) error {
-		if a.Now, err = s.ReadClock(tx); err != nil {
-			return err
+		if r := s.reading.Load(); r != nil && time.Since(r.asked) > rereadClock {
+			if _, err := s.ReadClock(tx); err != nil {
+				return err
+			}
 		}
+		a.Now = s.Now()
 		horizon := int64(a.Now.Add(within))
 		return tx.Each([]any{&a.Outbox, &a.Parked}, nil, `SELECT
 			coalesce((SELECT min(due) FROM {outbox} WHERE endpoint = ? AND due <= ?), 0),
