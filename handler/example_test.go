@@ -18,6 +18,7 @@ import (
 	"github.com/sagabus/sagabus/handler"
 	"github.com/sagabus/sagabus/saga/sagatest"
 	"github.com/sagabus/sagabus/transport"
+	"github.com/sagabus/sagabus/transport/sqlqueue"
 )
 
 type (
@@ -113,6 +114,16 @@ func ExampleSender_In() {
 	// Unordered output:
 	// <nil> <nil>
 	// refunding a
+}
+
+// A process with no queue writes to the outbox of the endpoint that it is named after, which relays it.
+func ExampleNewClient() {
+	f := sagatest.New(nil, printRefund)
+	defer f.Close()
+	client, _ := handler.NewClient(handler.ClientConfig{Transport: sqlqueue.New(f.Store()), Store: f.Store(), Name: sagatest.Queue})
+	_ = client.Defer(context.Background(), time.Hour, Refund{"a"}, handler.To(sagatest.Queue))
+	f.Advance(time.Hour)
+	// Output: refunding a
 }
 
 // Refund has a FormerNames method, so what older senders send still arrives.
