@@ -97,14 +97,12 @@ func (s *site) post(page, form string) view {
 	return s.request(http.MethodPost, s.address(page), strings.NewReader(form))
 }
 
-// until loads a page until it shows the words.
-func (s *site) until(page, words string) (v view) {
+// until loads a page until it shows the words, and then once more: a page is several queries, so the first
+// to show a change may have it only in part.
+func (s *site) until(page, words string) view {
 	s.Helper()
-	rig.Until(s, page+" shows "+words, func() bool {
-		v = s.get(page)
-		return strings.Contains(v.text(), words)
-	})
-	return v
+	rig.Until(s, page+" shows "+words, func() bool { return strings.Contains(s.get(page).text(), words) })
+	return s.get(page)
 }
 
 var (
