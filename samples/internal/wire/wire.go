@@ -6,11 +6,16 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"gorm.io/gorm"
 
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/persistence/postgres"
@@ -57,7 +62,7 @@ func (f Flags) Open(ctx context.Context) (_ *Connection, err error) {
 	}
 	open := sqlite.Open
 	if scheme, _, isURL := strings.Cut(f.Store, "://"); scheme == "postgres" || scheme == "postgresql" {
-		open = postgres.Open
+		open = func(address string) (*gorm.DB, error) { return awaitPostgres(ctx, address) }
 	} else if isURL {
 		return nil, errors.New("-store takes a postgres:// URL or the path of a SQLite file")
 	}
@@ -80,6 +85,28 @@ func (f Flags) Open(ctx context.Context) (_ *Connection, err error) {
 	}
 	c.Transport, c.closers = broker, append(c.closers, broker.Close)
 	return c, nil
+}
+
+// awaitPostgres waits up to a minute for a server that is away or starting, since a sample has no
+// supervisor to start it again. A wrong address, password or database is an error at once.
+func awaitPostgres(ctx context.Context, address string) (*gorm.DB, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for first := true; ; first = false {
+		db, err := postgres.Open(address)
+		refusal, answered := errors.AsType[*pgconn.PgError](err)
+		if err == nil || errors.Is(err, postgres.ErrAddress) || answered && !strings.HasPrefix(refusal.Code, "57") {
+			return db, err
+		}
+		if first {
+			slog.Warn("waiting for PostgreSQL", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+			return nil, err
+		case <-time.After(250 * time.Millisecond):
+		}
+	}
 }
 
 // Close closes all that Open opened.
