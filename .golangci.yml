@@ -68,7 +68,7 @@ linters:
           deny:
             - { pkg: testing, desc: &tests it would be linked into users' programs }
             - { pkg: go.uber.org/goleak, desc: *tests }
-            - { pkg: github.com/sagabus/sagabus/internal/testenv, desc: *tests }
+            - { pkg: github.com/sagabus/sagabus/internal/testkit, desc: *tests }
 
   exclusions:
     presets:

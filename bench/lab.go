@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/sagabus/sagabus/internal/testenv/servers"
+	"github.com/sagabus/sagabus/internal/testkit/testenv/servers"
 )
 
 const module = "github.com/sagabus/sagabus"

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/handler"
-	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/internal/store"
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 )
 
 func TestRetriesAreImmediateThenDurableAndGrowingThenDead(t *testing.T) {

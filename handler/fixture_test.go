@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/sagabus/sagabus/handler"
-	"github.com/sagabus/sagabus/internal/rig"
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/sagabus/sagabus/correlation"
 	"github.com/sagabus/sagabus/handler"
-	"github.com/sagabus/sagabus/internal/rig"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/saga"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	"github.com/sagabus/sagabus/correlation"
 	"github.com/sagabus/sagabus/handler"
-	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/internal/store"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/saga"
 )
 

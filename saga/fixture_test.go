@@ -8,8 +8,8 @@ import (
 
 	"github.com/sagabus/sagabus/correlation"
 	"github.com/sagabus/sagabus/handler"
-	"github.com/sagabus/sagabus/internal/rig"
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/saga"
 )
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/correlation"
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/samples/payout/payouts"
 )

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/opsload"
+	"github.com/sagabus/sagabus/internal/testkit/opsload"
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/saga/admin"
 )

@@ -8,8 +8,8 @@ import (
 	"net/http/cookiejar"
 	"testing"
 
-	"github.com/sagabus/sagabus/internal/opstest"
-	"github.com/sagabus/sagabus/internal/rig"
+	"github.com/sagabus/sagabus/internal/testkit/opstest"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
 )
 
 func TestTheDashboardIsServedUntilInterrupted(t *testing.T) {

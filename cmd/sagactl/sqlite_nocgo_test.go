@@ -5,7 +5,7 @@ package main
 import (
 	"testing"
 
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 )
 
 func TestWithoutCgoSQLiteIsRefusedAndPostgreSQLWorks(t *testing.T) {

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sagabus/sagabus/internal/rig"
-	"github.com/sagabus/sagabus/internal/storetest"
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
+	"github.com/sagabus/sagabus/internal/testkit/storetest"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 )
 
 func TestOnlyMigrateMakesTables(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sagabus/sagabus/correlation"
-	"github.com/sagabus/sagabus/internal/opstest"
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/opstest"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/saga/admin"
 )

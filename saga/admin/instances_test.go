@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/opsload"
-	"github.com/sagabus/sagabus/internal/rig"
-	"github.com/sagabus/sagabus/internal/storetest"
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/opsload"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
+	"github.com/sagabus/sagabus/internal/testkit/storetest"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/saga/admin"
 )
 

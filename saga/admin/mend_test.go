@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/handler"
-	"github.com/sagabus/sagabus/internal/opstest"
-	"github.com/sagabus/sagabus/internal/rig"
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/opstest"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/saga/admin"
 	"github.com/sagabus/sagabus/transport"
 )

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/opstest"
-	"github.com/sagabus/sagabus/internal/rig"
+	"github.com/sagabus/sagabus/internal/testkit/opstest"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/saga/admin"
 )
 

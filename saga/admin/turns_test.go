@@ -9,10 +9,10 @@ import (
 
 	"github.com/sagabus/sagabus/correlation"
 	"github.com/sagabus/sagabus/handler"
-	"github.com/sagabus/sagabus/internal/opstest"
-	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/internal/store"
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/opstest"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/internal/wiring"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/saga/admin"

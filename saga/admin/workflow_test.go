@@ -9,7 +9,7 @@ import (
 
 	"github.com/sagabus/sagabus/correlation"
 	"github.com/sagabus/sagabus/handler"
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/saga/admin"
 	"github.com/sagabus/sagabus/saga/workflow"
 	"github.com/sagabus/sagabus/saga/workflow/durable"

@@ -10,10 +10,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sagabus/sagabus/internal/opstest"
-	"github.com/sagabus/sagabus/internal/rig"
-	"github.com/sagabus/sagabus/internal/storetest"
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/opstest"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
+	"github.com/sagabus/sagabus/internal/testkit/storetest"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/saga/admin"
 	"github.com/sagabus/sagabus/saga/dashboard"
 )

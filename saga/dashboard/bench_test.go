@@ -3,7 +3,7 @@ package dashboard_test
 import (
 	"testing"
 
-	"github.com/sagabus/sagabus/internal/opsload"
+	"github.com/sagabus/sagabus/internal/testkit/opsload"
 	"github.com/sagabus/sagabus/persistence"
 )
 

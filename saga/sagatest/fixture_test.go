@@ -13,8 +13,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/sagabus/sagabus/handler"
-	"github.com/sagabus/sagabus/internal/storetest"
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/storetest"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/saga/sagatest"
 	"github.com/sagabus/sagabus/transport"
 )

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sagabus/sagabus/internal/rig"
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/samples/internal/wire"
 )
 

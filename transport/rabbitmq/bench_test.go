@@ -4,7 +4,7 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/transport/rabbitmq"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/transport"
 	"github.com/sagabus/sagabus/transport/rabbitmq"
 	"github.com/sagabus/sagabus/transport/transporttest"

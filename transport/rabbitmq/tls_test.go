@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/transport/rabbitmq"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 )
 
 // BenchmarkSendReceiveAck passes groups of messages through a queue that is empty or has a backlog.

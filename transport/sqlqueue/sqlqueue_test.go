@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/internal/store"
-	"github.com/sagabus/sagabus/internal/storetest"
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/storetest"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/transport"
 	"github.com/sagabus/sagabus/transport/sqlqueue"

@@ -9,9 +9,9 @@ import (
 
 	"github.com/sagabus/sagabus/handler"
 	"github.com/sagabus/sagabus/internal/memqueue"
-	"github.com/sagabus/sagabus/internal/rig"
-	"github.com/sagabus/sagabus/internal/storetest"
-	"github.com/sagabus/sagabus/internal/testenv"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
+	"github.com/sagabus/sagabus/internal/testkit/storetest"
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/saga/workflow"
 	"github.com/sagabus/sagabus/saga/workflow/durable"
 	"github.com/sagabus/sagabus/transport"

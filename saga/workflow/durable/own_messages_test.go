@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/handler"
-	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/internal/wiring"
 	"github.com/sagabus/sagabus/saga/admin"
 	"github.com/sagabus/sagabus/saga/workflow"

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/handler"
-	"github.com/sagabus/sagabus/internal/rig"
 	"github.com/sagabus/sagabus/internal/store"
+	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/saga/workflow"
 	"github.com/sagabus/sagabus/saga/workflow/durable"
 )
