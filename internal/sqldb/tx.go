@@ -2,7 +2,6 @@ package sqldb
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"strconv"
 	"time"
@@ -20,17 +19,12 @@ const postgresSettings = `SET LOCAL enable_seqscan = off; SET LOCAL enable_bitma
 	SET LOCAL plan_cache_mode = force_generic_plan;
 	SET LOCAL lock_timeout = '500ms'; SET LOCAL idle_in_transaction_session_timeout = '10s'`
 
-type querier interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-}
-
 // A Tx is an open transaction, for one goroutine at a time.
 type Tx struct {
 	Dialect
 	db   *DB
 	ctx  context.Context
-	conn querier
+	conn gorm.ConnPool
 }
 
 // Read runs use on one snapshot, taking no locks. Its statements should go by an index.
