@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sagabus/sagabus/internal/engine"
+	"github.com/sagabus/sagabus/internal/engine/relay"
 	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/internal/wiring"
 	"github.com/sagabus/sagabus/persistence"
@@ -80,7 +81,7 @@ func newSender(config ClientConfig) (*Sender, error) {
 	}
 	s.monitor = engine.NewMonitor(s.log, telemetry.observe)
 	if s.store != nil {
-		s.relay = engine.NewRelay(s.name, s.store, s.transport, s.monitor)
+		s.relay = relay.New(s.name, s.store, s.transport, s.monitor)
 	}
 	return s, nil
 }

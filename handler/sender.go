@@ -11,6 +11,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/sagabus/sagabus/internal/engine"
+	"github.com/sagabus/sagabus/internal/engine/relay"
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/transport"
@@ -32,7 +33,7 @@ type Sender struct {
 	log        *slog.Logger
 	telemetry  *telemetry
 	monitor    *engine.Monitor
-	relay      *engine.Relay
+	relay      *relay.Relay
 
 	inTx bool
 	tx   *gorm.DB

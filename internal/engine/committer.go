@@ -39,7 +39,7 @@ func (e *Engine) commitGroup(ctx context.Context, group []commit, write func(con
 		for i, c := range group {
 			changes[i] = c.change
 		}
-		leased := e.relay.hasRoom()
+		leased := e.relay.HasRoom()
 		err := write(ctx, changes, leased)
 		switch onePartAtFault := sqldb.IsContention(err) && e.Store.DB().Postgres || sqldb.IsRejection(err); {
 		case err == nil:
@@ -83,7 +83,7 @@ func giveUp(group []commit, lost func(commit) bool) (rest []commit) {
 
 // commitIn commits one change with whatever a handler wrote in tx, or neither.
 func (e *Engine) commitIn(tx *sqldb.Shared, change *store.Change) error {
-	changes, leased := []*store.Change{change}, e.relay.hasRoom()
+	changes, leased := []*store.Change{change}, e.relay.HasRoom()
 	err := tx.Commit(e.lastChance, func(tx *sqldb.Tx) error {
 		if err := e.Store.Write(tx, changes, leased); err != nil || !change.Lost {
 			return err
@@ -117,5 +117,5 @@ func (e *Engine) follow(changes []*store.Change, leased bool) {
 			e.parkedDue.raise()
 		}
 	}
-	e.relay.offer(sends, leased)
+	e.relay.Offer(sends, leased)
 }

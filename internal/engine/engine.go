@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/sagabus/sagabus/internal/engine/relay"
 	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/transport"
 )
@@ -26,6 +27,8 @@ const (
 	maxBytes = 32 << 20
 	// cancelGrace is how long a stop waits for handlers once it has cancelled them.
 	cancelGrace = 5 * time.Second
+	// flushTimeout bounds the last writes of a stop.
+	flushTimeout = 5 * time.Second
 )
 
 // Config is an engine's settings. All but Discard are required.
@@ -51,7 +54,7 @@ type Config struct {
 type Engine struct {
 	Config
 	monitor *Monitor
-	relay   *Relay
+	relay   *relay.Relay
 
 	// The stages of stopping, in the order in which they end.
 	receiving  context.Context // jobs may start
@@ -81,7 +84,7 @@ type Engine struct {
 }
 
 // New returns an engine that counts on monitor and sends through relay, which it runs.
-func New(config Config, monitor *Monitor, relay *Relay) *Engine {
+func New(config Config, monitor *Monitor, relay *relay.Relay) *Engine {
 	e := &Engine{
 		Config: config, monitor: monitor, relay: relay,
 		arrived: newMailbox[*job](), ended: newMailbox[*lane](), commits: newMailbox[commit](),
@@ -194,7 +197,7 @@ func (e *Engine) Settle(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		sent, err := e.relay.flush(ctx)
+		sent, err := e.relay.Flush(ctx)
 		if err != nil {
 			return err
 		}

@@ -1,14 +1,10 @@
 package store
 
 import (
-	"cmp"
 	"context"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/sagabus/sagabus/internal/sqldb"
-	"github.com/sagabus/sagabus/transport"
 )
 
 // One claim takes at most this many rows, and stops at this many bytes.
@@ -39,13 +35,6 @@ func (s *Store) Agenda(ctx context.Context, endpoint string, within time.Duratio
 			coalesce((SELECT min(due) FROM {parked} WHERE endpoint = ? AND due > 0 AND due <= ?), 0)`, endpoint, horizon, endpoint, horizon)
 	})
 	return a, err
-}
-
-// ClaimOutbox leases messages that are due, and returns them oldest first.
-func (s *Store) ClaimOutbox(ctx context.Context, endpoint string) ([]Outgoing, error) {
-	rows, order, err := claimDue(ctx, s, Outbox, endpoint, "")
-	slices.SortFunc(rows, func(a, b Outgoing) int { return cmp.Compare(order[a.ID], order[b.ID]) })
-	return rows, err
 }
 
 // ClaimParked leases parked messages that are due.
@@ -83,49 +72,6 @@ func claimDue[T any](ctx context.Context, s *Store, table sqldb.Table[T], endpoi
 	return rows, order, nil
 }
 
-// ClearOutbox deletes messages that have been sent.
-func (s *Store) ClearOutbox(ctx context.Context, ids []ID) error {
-	err := s.exec(ctx, "DELETE FROM {outbox} WHERE id {in}", ids)
-	if sqldb.IsContention(err) { // a locked row is left, and sent again
-		return s.exec(ctx, "DELETE FROM {outbox} WHERE id IN (SELECT id FROM {outbox} WHERE id {in} {skip locked})", ids)
-	}
-	return err
-}
-
-// RefuseOutbox records why the transport refused messages, and when to try them again.
-// Only now does a row get the instance that sent it, so that other sends pay nothing for that index.
-func (s *Store) RefuseOutbox(ctx context.Context, ids []ID, reason string, due Instant) error {
-	return s.db.Write(ctx, func(tx *sqldb.Tx) error {
-		var id ID
-		var headers Headers
-		var rows, senders []ID
-		err := tx.Each([]any{&id, &headers}, func() {
-			if sender := SenderOf(headers[transport.HeaderID]); !sender.IsZero() {
-				rows, senders = append(rows, id), append(senders, sender)
-			}
-		}, `UPDATE {outbox} SET due = ?, refusals = refusals + 1, refusal = ? WHERE id {in}
-			RETURNING id, CASE WHEN refused_sender IS NULL THEN headers END`, int64(due), Clean(reason, maxLabel), ids)
-		if err != nil || len(rows) == 0 {
-			return err
-		}
-		return sqldb.SetEach(tx, "{outbox}", "refused_sender", rows, senders)
-	})
-}
-
-// SenderOf returns the instance that sent a message, or zero if none did. See wiring.IDPrefix.
-func SenderOf(messageID string) ID {
-	instance, _, found := strings.Cut(messageID, ":")
-	if id, err := sqldb.ParseID(instance); found && err == nil {
-		return id
-	}
-	return ID{}
-}
-
-// ReturnOutbox ends the lease on messages that have not been sent.
-func (s *Store) ReturnOutbox(ctx context.Context, ids []ID) error {
-	return s.exec(ctx, "UPDATE {outbox} SET due = ? WHERE id {in}", int64(Immediately), ids)
-}
-
 // RenewParked extends the lease on parked messages. It leaves alone any that has been parked anew,
 // which has no claims.
 func (s *Store) RenewParked(ctx context.Context, ids []ID) error {
@@ -142,11 +88,4 @@ func (s *Store) exec(ctx context.Context, text string, args ...any) error {
 		_, err := tx.Exec(text, args...)
 		return err
 	})
-}
-
-// Enqueue puts messages in an endpoint's outbox, in the caller's transaction.
-func (s *Store) Enqueue(tx *sqldb.Tx, endpoint string, messages ...*Outgoing) error {
-	c := s.NewChange(endpoint, 0)
-	c.Send(messages...)
-	return (&rowSet{send: c.send}).write(tx)
 }

@@ -90,31 +90,6 @@ var inbox = sqldb.Table[inboxRow]{
 	Fields:  func(r *inboxRow) []any { return []any{&r.id, (*int64)(&r.expires)} },
 }
 
-// Outgoing is a message in the outbox.
-type Outgoing struct {
-	transport.Outgoing
-	ID       ID
-	Endpoint string  // whose relay sends it
-	Due      Instant // also the end of a lease
-	Created  Instant
-	// Scheduled is the first Due, which no lease or refusal moves.
-	Scheduled Instant
-	Refusals  int64
-	Refusal   string // the transport's latest reason
-}
-
-// Outbox is their table.
-var Outbox = sqldb.Table[Outgoing]{
-	Name:    "{outbox}",
-	Columns: "id, endpoint, due, created, scheduled, queue, topic, headers, body, refusals, refusal",
-	Fields: func(r *Outgoing) []any {
-		return []any{
-			&r.ID, &r.Endpoint, (*int64)(&r.Due), (*int64)(&r.Created), (*int64)(&r.Scheduled), &r.Queue, &r.Topic,
-			(*Headers)(&r.Headers), &r.Body, &r.Refusals, &r.Refusal,
-		}
-	},
-}
-
 // The states of a parked message.
 const (
 	Held     = "held"     // waits for an instance to take its key

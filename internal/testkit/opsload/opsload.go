@@ -61,7 +61,7 @@ func Fill(ctx context.Context, into *persistence.Store, size Size) error {
 		if err := s.DB().Write(ctx, f.write); err != nil {
 			return err
 		}
-		if err := s.RefuseOutbox(ctx, f.refused, "there is no queue ledger", f.now.Add(time.Hour)); err != nil {
+		if err := s.RefuseOutbox(ctx, f.refused); err != nil {
 			return err
 		}
 	}
@@ -107,7 +107,7 @@ type rows struct {
 	parked    []*store.Parked
 	outbox    []*store.Outgoing
 	history   []*store.Entry
-	refused   []store.ID
+	refused   []store.Refusal
 }
 
 func (f *filler) write(tx *sqldb.Tx) error {
@@ -150,7 +150,8 @@ func (f *filler) instance(n int) {
 	}
 	if n%100 == 0 {
 		refused := f.send(i, "ledger.post", f.now)
-		refused.Queue, f.refused = "ledger", append(f.refused, refused.ID)
+		refused.Queue = "ledger"
+		f.refused = append(f.refused, store.Refusal{ID: refused.ID, Sender: i.ID, Reason: "there is no queue ledger", Due: f.now.Add(time.Hour)})
 		f.history = append(f.history, &store.Entry{
 			ID: sqldb.NewID(), Instance: i.ID, Endpoint: i.Endpoint, Saga: i.Saga, Revision: 1, At: created, Expires: f.now.Add(24 * time.Hour),
 			MessageID: sqldb.NewID().String(), Type: "case.opened", Body: []byte(i.Data), Version: 1, Status: i.Status, Data: i.Data,
