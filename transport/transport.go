@@ -57,6 +57,21 @@ type Consumer interface {
 	Close() error
 }
 
+// A Canceler is a [Consumer] that prefetches, and can stop doing so. A clean stop uses it to take in
+// all that the broker has pushed, so that nothing goes back to the queue and no delivery count rises.
+type Canceler interface {
+	// Cancel stops the flow of messages: the broker sends nothing new, and Receive returns what was
+	// already on its way and then io.EOF. Ack and Close work as before. Cancel does not depend on
+	// Receive being called, may run at the same time as Receive and Ack, and may be called twice.
+	Cancel(ctx context.Context) error
+}
+
+// A Stamper is a [Transport] that names its account on the messages that it sends.
+type Stamper interface {
+	// User returns, without I/O, what receivers see as [Delivery.User] on those messages, or "".
+	User() string
+}
+
 // Outgoing is a message and where it goes: to a Queue or to a Topic, never both.
 // On RabbitMQ either may be written name@exchange.
 type Outgoing struct {

@@ -36,8 +36,8 @@ const (
 
 func (l *ledger) add(tag uint64) { l.entries = append(l.entries, entry{tag: tag}) }
 
-// finish records finished deliveries and returns the acks to send now.
-func (l *ledger) finish(tags []uint64) (acks []ack, err error) {
+// mark records finished deliveries.
+func (l *ledger) mark(tags []uint64) (err error) {
 	for _, tag := range tags {
 		i, found := slices.BinarySearchFunc(l.entries, tag, func(e entry, tag uint64) int { return cmp.Compare(e.tag, tag) })
 		if !found || l.entries[i].state != unfinished {
@@ -47,6 +47,11 @@ func (l *ledger) finish(tags []uint64) (acks []ack, err error) {
 		l.entries[i].state = finished
 		l.kept++
 	}
+	return err
+}
+
+// due returns the acks to send now.
+func (l *ledger) due() (acks []ack) {
 	prefix := 0
 	for prefix < len(l.entries) && l.entries[prefix].state != unfinished {
 		prefix++
@@ -59,7 +64,7 @@ func (l *ledger) finish(tags []uint64) (acks []ack, err error) {
 	if l.kept*4 >= l.window*3 {
 		acks = append(acks, l.release(finished)...)
 	}
-	return acks, err
+	return acks
 }
 
 // age returns the acks that have been kept back since before its last call.

@@ -68,3 +68,9 @@ func TestTheLedgerAcksEachFinishedTagOnceAndNoOther(t *testing.T) {
 		}
 	}
 }
+
+// finish does what an Ack does.
+func (l *ledger) finish(tags []uint64) ([]ack, error) {
+	err := l.mark(tags)
+	return l.due(), err
+}

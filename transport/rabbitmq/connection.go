@@ -82,10 +82,11 @@ func (c *connection) close() {
 
 // A link is a shared connection that is dialled whenever it is needed and not there.
 type link struct {
-	cluster *cluster
-	purpose string
-	turn    chan struct{} // a lock on conn that can be waited for with a context
-	conn    *connection
+	cluster  *cluster
+	purpose  string
+	turn     chan struct{} // a lock on conn that can be waited for with a context
+	conn     *connection
+	channels atomic.Int64 // how many have been opened, for tests
 }
 
 func newLink(cluster *cluster, purpose string) *link {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"sync"
 	"time"
@@ -19,7 +20,9 @@ const (
 	maxWaitingBytes = 16 << 20
 	// An ack behind an unfinished delivery is kept back for one or two of these intervals.
 	keepBackInterval = 250 * time.Millisecond
-	consumerTag      = "sagabus"
+	// manyAcks is half of what keeps a quorum queue busy on RabbitMQ 3.10; see close.
+	manyAcks    = 16
+	consumerTag = "sagabus"
 )
 
 var errConsumerClosed = errors.New("the consumer is closed")
@@ -88,8 +91,12 @@ type consumer struct {
 	waiting      []transport.Delivery
 	waitingBytes int
 	ledger       ledger
-	ageing       *time.Timer // runs while acks are kept back
-	err          error       // why the consumer is of no more use
+	ageing       *time.Timer   // runs while acks are kept back
+	cancelled    chan struct{} // made by Cancel, and closed when the broker has answered
+	holdingAcks  bool          // between those two
+	lateAcks     int           // sent since then
+	exhausted    bool          // the last delivery after a Cancel has arrived
+	err          error         // why the consumer is of no more use
 }
 
 func (c *consumer) start() (err error) {
@@ -114,9 +121,16 @@ func (c *consumer) collect(deliveries <-chan amqp.Delivery, closes <-chan *amqp.
 	for d := range deliveries {
 		c.keep(c.owner.config.read(&d))
 	}
-	if c.channel.IsClosed() {
+	c.mu.Lock()
+	cancelled := c.cancelled != nil && !c.channel.IsClosed()
+	c.exhausted = cancelled
+	c.mu.Unlock()
+	switch {
+	case cancelled:
+		c.wake()
+	case c.channel.IsClosed():
 		c.end(closeReason(closes))
-	} else {
+	default:
 		c.end(errors.New("the broker cancelled the consumer: the queue may have been deleted"))
 	}
 }
@@ -166,10 +180,13 @@ func (c *consumer) takeWaiting() []transport.Delivery {
 func (c *consumer) Receive(ctx context.Context) ([]transport.Delivery, error) {
 	for ctx.Err() == nil {
 		c.mu.Lock()
-		deliveries, err := c.takeWaiting(), c.err
+		deliveries, exhausted, err := c.takeWaiting(), c.exhausted, c.err
 		c.mu.Unlock()
 		if len(deliveries) > 0 || err != nil {
 			return deliveries, err
+		}
+		if exhausted {
+			return nil, io.EOF
 		}
 		select {
 		case <-c.changed:
@@ -186,8 +203,11 @@ func (c *consumer) Ack(_ context.Context, tags []uint64) error {
 	if c.err != nil {
 		return c.err
 	}
-	acks, err := c.ledger.finish(tags)
-	if err = errors.Join(err, c.send(acks)); err != nil {
+	err := c.ledger.mark(tags)
+	if !c.holdingAcks {
+		err = errors.Join(err, c.send(c.ledger.due()))
+	}
+	if err != nil {
 		return fmt.Errorf("rabbitmq: acknowledge on queue %q: %w", c.queue, err)
 	}
 	return nil
@@ -196,6 +216,9 @@ func (c *consumer) Ack(_ context.Context, tags []uint64) error {
 func (c *consumer) send(acks []ack) error {
 	if c.ledger.kept > 0 && c.ageing == nil {
 		c.ageing = time.AfterFunc(keepBackInterval, c.sendOverdue)
+	}
+	if c.cancelled != nil {
+		c.lateAcks += len(acks)
 	}
 	return c.conn.socket.batch(func() error {
 		for _, a := range acks {
@@ -210,7 +233,8 @@ func (c *consumer) send(acks []ack) error {
 func (c *consumer) sendOverdue() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ageing = nil; c.err == nil {
+	c.ageing = nil
+	if c.err == nil && !c.holdingAcks {
 		_ = c.send(c.ledger.age()) // fails only on a closed channel, which collect reports
 	}
 }
@@ -229,14 +253,22 @@ func (c *consumer) close() {
 		watchdog := time.AfterFunc(closeTimeout, c.conn.socket.abort)
 		defer watchdog.Stop()
 		c.end(errConsumerClosed)
+		if c.cancelled != nil { // which nothing sets after end
+			<-c.cancelled // a channel takes one request at a time
+		}
 
 		c.mu.Lock()
 		_ = c.send(c.ledger.release(finished))
+		lateAcks := c.lateAcks
 		c.mu.Unlock()
 		// On RabbitMQ 3.10 a channel sets acks aside while a quorum queue is busy with earlier ones,
 		// and forgets them if it closes. The cancel is answered once the queue has caught up, and one
-		// more round trip to the queue lets the channel pass them on.
+		// more round trip to the queue lets the channel pass them on. A second cancel does not
+		// reach the queue, so after a Cancel we can only give it time.
 		_ = c.channel.Cancel(consumerTag, false)
+		if lateAcks > manyAcks {
+			time.Sleep(keepBackInterval)
+		}
 		_, _ = c.channel.QueueDeclarePassive(c.queue, true, false, false, false, nil)
 		_ = c.channel.Close()
 		c.conn.close()

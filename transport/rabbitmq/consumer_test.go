@@ -1,6 +1,9 @@
 package rabbitmq_test
 
 import (
+	"errors"
+	"io"
+	"math"
 	"runtime"
 	"testing"
 	"time"
@@ -78,6 +81,83 @@ func TestLargeMessagesWaitAtTheBroker(t *testing.T) {
 		t.Errorf("%d MiB were read in before Receive", grown>>20)
 	}
 	expect(t, consumer, numbered(count)...)
+}
+
+// drain cancels a consumer and returns what was on its way.
+func drain(t *testing.T, consumer transport.Consumer) (got []transport.Delivery) {
+	t.Helper()
+	must(t, consumer.(transport.Canceler).Cancel(patiently(t)))
+	for {
+		more, err := consumer.Receive(patiently(t))
+		if errors.Is(err, io.EOF) {
+			return got
+		}
+		must(t, err)
+		got = append(got, more...)
+	}
+}
+
+func TestCleanStopsInFullFlowReturnNothingToAQuorumQueue(t *testing.T) {
+	broker := open(t, rabbitmq.Config{})
+	queue, ids := declare(t, broker), numbered(3000)
+	must(t, send(t, broker, to(queue, ids...)))
+	for next := 0; next < len(ids); {
+		consumer := consume(t, broker, queue, 200)
+		got := receive(t, consumer, 1)
+		must(t, consumer.Ack(patiently(t), tags(got)))
+		rest := drain(t, consumer)
+		must(t, consumer.Ack(patiently(t), tags(rest)))
+		must(t, consumer.Close())
+		for _, d := range append(got, rest...) {
+			if d.Redelivered || d.ID() != ids[next] {
+				t.Fatalf("got message %s (redelivered: %t), want %s for the first time", d.ID(), d.Redelivered, ids[next])
+			}
+			next++
+		}
+	}
+}
+
+func TestSingleAcksAfterACancelCount(t *testing.T) {
+	broker := open(t, rabbitmq.Config{})
+	queue, ids := declare(t, broker), numbered(1900)
+	must(t, send(t, broker, to(queue, ids...)))
+	consumer := consume(t, broker, queue, 2000)
+	must(t, consumer.Ack(patiently(t), tags(drain(t, consumer)[1:])))
+	must(t, consumer.Close())
+
+	next := consume(t, broker, queue, 2000)
+	expect(t, next, "0")
+	must(t, send(t, broker, to(queue, "end")))
+	expect(t, next, "end")
+}
+
+func TestCancelDoesNotWaitBehindUnreadDeliveries(t *testing.T) {
+	broker := open(t, rabbitmq.Config{})
+	queue, body := declare(t, broker), make([]byte, 4<<20)
+	messages := to(queue, numbered(10)...)
+	for i := range messages {
+		messages[i].Body = body
+	}
+	must(t, send(t, broker, messages))
+	consumer := consume(t, broker, queue, 2000)
+	got := drain(t, consumer)
+	if len(got) != len(messages) {
+		t.Fatalf("received %d messages, want %d", len(got), len(messages))
+	}
+	must(t, consumer.Ack(patiently(t), tags(got)))
+	must(t, consumer.Close())
+	must(t, send(t, broker, to(queue, "end")))
+	expect(t, consume(t, broker, queue, 10), "end")
+}
+
+func TestAConsumerOnStandbyCanBeCancelled(t *testing.T) {
+	broker := open(t, rabbitmq.Config{})
+	queue := foreignQueue(t, amqp.Table{"x-queue-type": "quorum", "x-single-active-consumer": true, "x-delivery-limit": int32(math.MaxInt32)})
+	must(t, send(t, broker, to(queue, "a", "b")))
+	expect(t, consume(t, broker, queue, 1), "a")
+	if got := drain(t, consume(t, broker, queue, 10)); len(got) > 0 {
+		t.Errorf("received %d messages", len(got))
+	}
 }
 
 func TestAMessagePastTheLimitIsStillReceived(t *testing.T) {

@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 
@@ -36,4 +37,15 @@ func replyCode(err error) int {
 // the same code.
 func isMissing(err error) bool {
 	return replyCode(err) == amqp.NotFound && strings.Contains(err.Error(), "NOT_FOUND - no ")
+}
+
+// blames reports whether the reason for closing a channel holds for every message to this exchange
+// with this key. The broker names them only in its text.
+func blames(reason error, exchange, key string) bool {
+	text := reason.Error()
+	exchange = "exchange '" + cmp.Or(exchange, "amq.default") + "' in vhost"
+	if strings.Contains(text, "access to topic '") {
+		return strings.Contains(text, "access to topic '"+key+"' in "+exchange)
+	}
+	return strings.Contains(text, exchange)
 }

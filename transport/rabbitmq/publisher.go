@@ -21,10 +21,22 @@ const (
 // A nack is a refusal, as it concerns one queue. An outage would hold up the whole outbox.
 var errNacked = sendable.Refuse("the broker did not take the message: the queue may be full or without a leader")
 
-// A rejection is a refusal of a message that was published: it came back, or its channel was closed.
-type rejection struct{ error }
+// A closure is the refusal with which the broker closed a channel. Every message in flight gets it.
+type closure struct{ error }
 
-func (r rejection) Unwrap() error { return r.error }
+func (c closure) Unwrap() error { return c.error }
+
+// unroutable is the refusal of a message that came back.
+type unroutable struct{ error }
+
+func (u unroutable) Unwrap() error { return u.error }
+
+func cameBackFrom(exchange string) unroutable {
+	if exchange == amqpDefaultExchange {
+		return unroutable{sendable.Refuse("there is no queue of that name: declare the queue first")}
+	}
+	return unroutable{sendable.Refuse("no such queue is bound to the exchange %q: declare the queue first", exchange)}
+}
 
 // A publisher gives each batch a channel to itself, so that returns, refusals and an ended context
 // touch no other caller.
@@ -101,6 +113,7 @@ func (p *publisher) open(ctx context.Context, conn *connection) (*publishChannel
 	var c *publishChannel
 	var openErr error
 	opened := make(chan struct{})
+	p.link.channels.Add(1)
 	go func() {
 		defer close(opened)
 		c, openErr = openPublishChannel(conn)
@@ -230,7 +243,7 @@ func (c *publishChannel) settle(batch []*envelope, confirms []*amqp.DeferredConf
 	case c.channel.IsClosed():
 		unconfirmed = classify(closeReason(c.closes))
 		if isRefused(unconfirmed) {
-			unconfirmed = rejection{unconfirmed}
+			unconfirmed = closure{unconfirmed}
 		} else {
 			outage = unconfirmed
 		}
@@ -253,7 +266,7 @@ func (c *publishChannel) settle(batch []*envelope, confirms []*amqp.DeferredConf
 	}
 	for _, e := range batch {
 		if len(returned) > 0 && e.to.mandatory() && returned[identity{e.exchange, e.to.name, property(e.ID())}] {
-			e.result = rejection{sendable.Refuse("no such queue is bound to the exchange %q: declare the queue first", e.exchange)}
+			e.result = cameBackFrom(e.exchange)
 		}
 	}
 	return outage

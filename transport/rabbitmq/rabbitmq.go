@@ -69,7 +69,11 @@ type Transport struct {
 	consumers map[*consumer]bool // nil once closed
 }
 
-var _ transport.Transport = (*Transport)(nil)
+var (
+	_ transport.Transport = (*Transport)(nil)
+	_ transport.Stamper   = (*Transport)(nil)
+	_ transport.Canceler  = (*consumer)(nil)
+)
 
 var errClosed = errors.New("the transport is closed")
 
@@ -97,6 +101,16 @@ func New(config Config) (*Transport, error) {
 		publisher: newPublisher(config, newLink(cluster, "publish")),
 		consumers: map[*consumer]bool{},
 	}, nil
+}
+
+// User returns the account that is named on outgoing messages, or "" without [Config.StampUser]. If
+// the URLs name different users, it is that of the node that is dialled first at present.
+func (t *Transport) User() string {
+	if !t.config.StampUser {
+		return ""
+	}
+	nodes := t.cluster.nodes
+	return nodes[int(t.cluster.preferred.Load())%len(nodes)].uri.Username
 }
 
 // Close closes all consumers and connections, in a few seconds at most. It may be called twice.

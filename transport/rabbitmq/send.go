@@ -2,7 +2,6 @@ package rabbitmq
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/sagabus/sagabus/transport"
@@ -52,41 +51,44 @@ func batchLength(envelopes []*envelope) (count int) {
 	return count
 }
 
-// sendBatch sets each result, and returns an outage that makes further batches pointless.
-//
-// A rejection may mean only that a route has gone stale, and one that closes the channel hits all
-// messages in flight. So each rejected message gets a second try, alone and freshly routed.
+// sendBatch sets each result, and returns an outage that makes further batches pointless. Messages
+// that get another try go together and in order, so the round trips do not grow with their number.
 func (t *Transport) sendBatch(ctx context.Context, batch []*envelope) (outage error) {
-	outage = t.attempt(ctx, batch)
-	var rejected []*envelope
-	for _, e := range batch {
-		if errors.As(e.result, new(rejection)) {
-			rejected = append(rejected, e)
+	for len(batch) > 0 {
+		outage = t.attempt(ctx, batch)
+		again, explained := t.review(batch)
+		switch {
+		case outage != nil:
+			fail(again, outage)
+			return outage
+		case explained:
+			batch = again
+		case len(batch) == 1:
+			return nil // it has closed a channel alone
+		default:
+			// Halving finds the message that closed the channel.
+			half := len(again) / 2
+			outage = t.sendBatch(ctx, again[:half])
+			batch = again[half:]
+			if outage != nil {
+				fail(batch, outage)
+				return outage
+			}
 		}
 	}
-	if len(rejected) > 0 {
-		t.topology.forgetRoutes()
-	}
-	for ; len(rejected) > 0 && outage == nil; rejected = rejected[1:] {
-		outage = t.attempt(ctx, rejected[:1])
-	}
-	fail(rejected, outage)
-	return outage
+	return nil
 }
 
+// attempt routes and publishes the messages once.
 func (t *Transport) attempt(ctx context.Context, batch []*envelope) (outage error) {
+	router := router{topology: t.topology}
 	routed := make([]*envelope, 0, len(batch))
-	refusals := map[address]error{}
 	for _, e := range batch {
-		if e.result = refusals[e.to]; e.result == nil {
-			e.exchange, e.result = t.topology.route(ctx, e.to)
-		}
+		e.exchange, e.result = router.route(ctx, e.to)
 		switch {
 		case e.result == nil:
 			routed = append(routed, e)
-		case isRefused(e.result):
-			refusals[e.to] = e.result
-		default:
+		case !isRefused(e.result):
 			fail(batch, e.result)
 			return e.result
 		}
@@ -95,6 +97,33 @@ func (t *Transport) attempt(ctx context.Context, batch []*envelope) (outage erro
 		return nil
 	}
 	return t.publisher.publish(ctx, routed)
+}
+
+// review returns the messages of an attempt that get another: those whose route may only have been
+// stale, once, and those whose channel another message closed. It reports false if the channel was
+// closed and the broker's reason points to none of them.
+func (t *Transport) review(batch []*envelope) (again []*envelope, explained bool) {
+	closed, blamed := false, false
+	for _, e := range batch {
+		_, interrupted := e.result.(closure) //nolint:errorlint // publish does not wrap it
+		_, returned := e.result.(unroutable) //nolint:errorlint // likewise
+		guilty := interrupted && blames(e.result, e.exchange, e.to.name)
+		closed, blamed = closed || interrupted, blamed || guilty
+		stale := returned && e.exchange != amqpDefaultExchange || guilty && isMissing(e.result)
+		switch {
+		case interrupted && !guilty:
+			again = append(again, e)
+		case guilty && e.exchange == amqpDefaultExchange && e.to.exchange != amqpDefaultExchange && !e.deniedDefault:
+			t.topology.defaultDenied.Store(true)
+			e.deniedDefault = true
+			again = append(again, e)
+		case stale && !e.rerouted:
+			t.topology.forget(e.to)
+			e.rerouted = true
+			again = append(again, e)
+		}
+	}
+	return again, blamed || !closed
 }
 
 func fail(envelopes []*envelope, err error) {

@@ -2,6 +2,7 @@ package rabbitmq_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/transport"
 	"github.com/sagabus/sagabus/transport/rabbitmq"
 )
@@ -59,6 +61,108 @@ func TestAMessageThatClosesTheChannelFailsAlone(t *testing.T) {
 	if !slices.Equal(slices.Compact(ids), []string{"before", "after"}) {
 		t.Errorf("received %q", ids)
 	}
+}
+
+// sendAmong sends a message to the queue after each troubled one, and checks that only the latter
+// fail. It returns the ids of the former.
+func sendAmong(t *testing.T, broker transport.Transport, queue string, troubled []transport.Outgoing, mention string) []string {
+	t.Helper()
+	ids := numbered(len(troubled))
+	var messages []transport.Outgoing
+	for i, m := range troubled {
+		messages = append(messages, m, to(queue, ids[i])[0])
+	}
+	for pair := range slices.Chunk(broker.Send(patiently(t), messages), 2) {
+		wantRefused(t, pair[0], mention)
+		must(t, pair[1])
+	}
+	return ids
+}
+
+// expectAtLeastOnce receives all that a queue holds, and checks the order of first arrivals.
+func expectAtLeastOnce(t *testing.T, broker transport.Transport, queue string, want []string) {
+	t.Helper()
+	must(t, send(t, broker, to(queue, "end")))
+	var ids []string
+	for consumer := consume(t, broker, queue, 2000); !slices.Contains(ids, "end"); {
+		for _, d := range receive(t, consumer, 1) {
+			if !slices.Contains(ids, d.ID()) {
+				ids = append(ids, d.ID())
+			}
+		}
+	}
+	if !slices.Equal(ids, append(want, "end")) {
+		t.Errorf("received %q", ids)
+	}
+}
+
+func TestManyTroubledMessagesCostFewChannels(t *testing.T) {
+	internal := testenv.Name(t)
+	must(t, foreignClient(t).ExchangeDeclare(internal, "topic", true, false, true, false, nil))
+	for mention, troubled := range map[string]func(name string) []transport.Outgoing{
+		"no queue":          func(name string) []transport.Outgoing { return to(name, "x") },
+		"no exchange":       func(name string) []transport.Outgoing { return event(name+"@absent", "x") },
+		"internal exchange": func(name string) []transport.Outgoing { return event(name+"@"+internal, "x") },
+	} {
+		t.Run(mention, func(t *testing.T) {
+			broker := open(t, rabbitmq.Config{})
+			queue := declare(t, broker)
+			var messages []transport.Outgoing
+			for range 200 {
+				messages = append(messages, troubled(testenv.Name(t))...)
+			}
+			before := broker.ChannelsOpened()
+			ids := sendAmong(t, broker, queue, messages, mention)
+			if opened := broker.ChannelsOpened() - before; opened > 6 {
+				t.Errorf("the send opened %d channels", opened)
+			}
+			expect(t, consume(t, broker, queue, 500), ids...)
+		})
+	}
+}
+
+func TestQueuesThatWentAfterASendCostFewChannels(t *testing.T) {
+	broker, foreign := open(t, rabbitmq.Config{}), foreignClient(t)
+	var messages []transport.Outgoing
+	for range 20 {
+		gone := foreignQueue(t, nil)
+		must(t, send(t, broker, to(gone, "x")))
+		_, err := foreign.QueueDelete(gone, false, false, false)
+		must(t, err)
+		messages = append(messages, to(gone, "x")...)
+	}
+	queue := declare(t, broker)
+	before := broker.ChannelsOpened()
+	ids := sendAmong(t, broker, queue, messages, "no queue")
+	if opened := broker.ChannelsOpened() - before; opened > 6 {
+		t.Errorf("the send opened %d channels", opened)
+	}
+	expect(t, consume(t, broker, queue, 500), ids...)
+}
+
+func TestABrokerWithLimitsRefusesOnlyWhatBreaksThem(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRabbit(t, "max_message_size = 10000")
+	_, err := server.Ctl("set_permissions", "guest", ".*", "^(Rebus|test)", ".*")
+	must(t, err)
+	broker := open(t, rabbitmq.Config{URL: server.URL})
+
+	t.Run("an account that may not use the default exchange", func(t *testing.T) {
+		queue := declare(t, broker)
+		gone := slices.Concat(to(testenv.Name(t), "x"), to(testenv.Name(t), "y"))
+		expectAtLeastOnce(t, broker, queue, sendAmong(t, broker, queue, gone, "no queue"))
+		if err := send(t, broker, to(queue+"@", "x")); !errors.Is(err, transport.ErrRefused) {
+			t.Errorf("a send that names the default exchange gave %v", err)
+		}
+	})
+	t.Run("messages over the broker's size limit", func(t *testing.T) {
+		queue := declare(t, broker)
+		large := to(queue, "x", "y", "z")
+		for i := range large {
+			large[i].Body = make([]byte, 20000)
+		}
+		expectAtLeastOnce(t, broker, queue, sendAmong(t, broker, queue, large, "size"))
+	})
 }
 
 func TestAFullQueueRefusesItsMessageOnly(t *testing.T) {

@@ -5,14 +5,12 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/sagabus/sagabus/internal/sendable"
 )
-
-// maxRoutes bounds the memory spent on reply addresses, of which there may be no end.
-const maxRoutes = 10_000
 
 // Declare makes a quorum queue, unless a queue of that name exists, and binds it to the direct
 // exchange and the topics. With [Config.DeclareNothing] it only checks that the queue exists.
@@ -36,6 +34,9 @@ type topology struct {
 	config Config
 	link   *link
 
+	// defaultDenied is set once the account has been refused AMQP's default exchange.
+	defaultDenied atomic.Bool
+
 	mu     sync.Mutex         // guards routes
 	routes map[address]string // the exchange to publish to
 }
@@ -50,6 +51,7 @@ func (t *topology) request(ctx context.Context, request func(*amqp.Channel) erro
 	if err != nil {
 		return err
 	}
+	t.link.channels.Add(1)
 	return classify(conn.await(ctx, func() error {
 		channel, err := conn.client.Channel()
 		if err != nil {
@@ -161,50 +163,4 @@ func (t *topology) bind(ctx context.Context, queue string, to address) error {
 	return t.request(ctx, func(channel *amqp.Channel) error {
 		return channel.QueueBind(queue, to.name, to.exchange, false, nil)
 	})
-}
-
-// route readies a destination on its first use, and returns the exchange to publish to. A publish to a
-// missing exchange would close the channel and fail the messages beside it.
-func (t *topology) route(ctx context.Context, to address) (exchange string, err error) {
-	if to.exchange == amqpDefaultExchange {
-		return to.exchange, nil
-	}
-	if !to.isQueue {
-		to.name = "" // all topics of an exchange are ready together
-	}
-	t.mu.Lock()
-	exchange, known := t.routes[to]
-	t.mu.Unlock()
-	if known {
-		return exchange, nil
-	}
-	if exchange, err = t.prepareRoute(ctx, to); err != nil {
-		return "", err
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if len(t.routes) >= maxRoutes {
-		clear(t.routes)
-	}
-	t.routes[to] = exchange
-	return exchange, nil
-}
-
-func (t *topology) prepareRoute(ctx context.Context, to address) (exchange string, err error) {
-	if err := t.ensureExchange(ctx, to.exchange); err != nil || !to.isQueue || t.config.DeclareNothing {
-		return to.exchange, err
-	}
-	switch err = t.bind(ctx, to.name, to); replyCode(err) {
-	case amqp.ResourceLocked: // another connection's exclusive reply queue
-		return amqpDefaultExchange, nil
-	case amqp.AccessRefused: // its owner may have bound it; if not, the message comes back
-		return to.exchange, nil
-	}
-	return to.exchange, err
-}
-
-func (t *topology) forgetRoutes() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	clear(t.routes)
 }

@@ -40,6 +40,8 @@ type envelope struct {
 
 	exchange string // set by routing
 	result   error
+	// Each is set once the message has been given another try for that reason.
+	rerouted, deniedDefault bool
 }
 
 func (c *Config) seal(m transport.Outgoing) (e envelope, err error) {

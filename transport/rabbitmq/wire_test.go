@@ -183,4 +183,7 @@ func TestOnlyTheBrokerVouchesForAUser(t *testing.T) {
 	if got := expect(t, consume(t, broker, queue, 10), "claimed", "stamped"); got[0].User != "" || got[1].User != "guest" {
 		t.Errorf("the users are %q and %q, want none and guest", got[0].User, got[1].User)
 	}
+	if plain, stamping := broker.User(), open(t, rabbitmq.Config{StampUser: true}).User(); plain != "" || stamping != "guest" {
+		t.Errorf("the transports say that they stamp %q and %q, want none and guest", plain, stamping)
+	}
 }

@@ -3,6 +3,8 @@ package transporttest
 import (
 	"context"
 	"errors"
+	"io"
+	"slices"
 	"sync"
 
 	"github.com/sagabus/sagabus/transport"
@@ -147,6 +149,43 @@ func ackAfterCancel(f *fixture) {
 	f.ack(consumer, got...)
 	f.must("Close", consumer.Close())
 	f.expectOnly(queue)
+}
+
+func drainAfterCancel(f *fixture) {
+	queue, sent := f.declare("queue"), numbered(100)
+	f.send(to(queue, sent...)...)
+	consumer := f.consume(queue, 20)
+	canceler, ok := consumer.(transport.Canceler)
+	if !ok {
+		f.Skip("the consumer is no transport.Canceler")
+	}
+	got, err := consumer.Receive(f.ctx())
+	f.must("Receive", err)
+	f.ack(consumer, got...) // so that more are on their way
+	f.must("Cancel", canceler.Cancel(f.ctx()))
+	f.must("the second Cancel", canceler.Cancel(f.ctx()))
+	f.send(to(queue, "new")...)
+
+	acked := len(got)
+	for {
+		more, err := consumer.Receive(f.ctx())
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		f.must("Receive after Cancel", err)
+		got = append(got, more...)
+	}
+	if len(got) > len(sent) || !slices.Equal(ids(got), sent[:len(got)]) {
+		f.Fatalf("received %q, want the first of those sent before Cancel", ids(got))
+	}
+	f.ack(consumer, got[acked:]...)
+	f.must("Close", consumer.Close())
+
+	for _, d := range f.expect(f.consume(queue, wide), append(sent[len(got):], "new")...) {
+		if d.Redelivered {
+			f.Errorf("message %s went back to the queue", d.ID())
+		}
+	}
 }
 
 func outliveContext(f *fixture) {

@@ -45,6 +45,7 @@ var rules = []struct {
 	{"a closed consumer receives nothing", stayClosed},
 	{"competing consumers get each message once", compete},
 	{"a consumer can acknowledge after the context of Receive ends", ackAfterCancel},
+	{"Cancel lets in what is on its way, and nothing new", drainAfterCancel},
 	{"a consumer outlives the context of Consume", outliveContext},
 	{"calls fail once their context has ended", honourCancellation},
 }
