@@ -5,7 +5,11 @@ import (
 	"encoding/json"
 	"time"
 
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
 	"github.com/sagabus/sagabus/internal/sqldb"
+	"github.com/sagabus/sagabus/persistence/model"
 )
 
 // A Description tells tools that have none of the user's types what an endpoint runs.
@@ -33,9 +37,9 @@ func (s *Store) Describe(ctx context.Context, endpoint string, d Description) er
 	if err != nil {
 		return err
 	}
-	return s.exec(ctx, `INSERT INTO {endpoints} (name, description, started) VALUES (?, ?, ?)
-		ON CONFLICT (name) DO UPDATE SET description = excluded.description, started = excluded.started`,
-		endpoint, string(text), int64(s.Now()))
+	row := model.Endpoint{Name: endpoint, Description: string(text), Started: int64(s.Now())}
+	replace := clause.OnConflict{Columns: []clause.Column{{Name: "name"}}, DoUpdates: clause.AssignmentColumns([]string{"description", "started"})}
+	return s.db.Write(ctx, func(tx *sqldb.Tx) error { return tx.Table("endpoints").Clauses(replace).Create(&row).Error })
 }
 
 // ActivityLife is how long the counts of a minute are kept.
@@ -47,7 +51,14 @@ type Activity struct{ Handled, Retried, Dead int64 }
 // AddActivity adds to the counts of the current minute.
 func (s *Store) AddActivity(ctx context.Context, endpoint string, a Activity) error {
 	minute := s.Now().Time().Truncate(time.Minute)
-	return s.exec(ctx, `INSERT INTO {activity} AS a (id, endpoint, minute, expires, handled, retried, dead) VALUES (?, ?, ?, ?, ?, ?, ?)
-		ON CONFLICT (id) DO UPDATE SET handled = a.handled + excluded.handled, retried = a.retried + excluded.retried, dead = a.dead + excluded.dead`,
-		sqldb.Hash("activity", endpoint, minute.String()), endpoint, int64(At(minute)), int64(At(minute).Add(ActivityLife)), a.Handled, a.Retried, a.Dead)
+	row := model.Activity{
+		ID: sqldb.Hash("activity", endpoint, minute.String()).Bytes(), Endpoint: endpoint,
+		Minute: int64(At(minute)), Expires: int64(At(minute).Add(ActivityLife)), Handled: a.Handled, Retried: a.Retried, Dead: a.Dead,
+	}
+	add := clause.OnConflict{Columns: []clause.Column{{Name: "id"}}}
+	for _, name := range []string{"handled", "retried", "dead"} {
+		sum := gorm.Expr("? + ?", clause.Column{Table: clause.CurrentTable, Name: name}, clause.Column{Table: "excluded", Name: name})
+		add.DoUpdates = append(add.DoUpdates, clause.Assignment{Column: clause.Column{Name: name}, Value: sum})
+	}
+	return s.db.Write(ctx, func(tx *sqldb.Tx) error { return tx.Table("activity").Clauses(add).Create(&row).Error })
 }
