@@ -82,21 +82,6 @@ func idText(id store.ID) string {
 	return id.String()
 }
 
-// one returns the row with the given id, or ErrNotFound.
-func one[T any](tx *sqldb.Tx, table sqldb.Table[T], what string, id store.ID, lock string) (*T, error) {
-	rows, err := table.Select(tx, "WHERE id = ? "+lock, id)
-	if err != nil {
-		return nil, err
-	}
-	if len(rows) == 0 {
-		return nil, errorf(ErrNotFound, "there is no %s %s", what, id)
-	}
-	return &rows[0], nil
-}
-
-// forUpdate waits for the selected rows' locks. On SQLite a writer has them all.
-func forUpdate(tx *sqldb.Tx) string { return tx.Pick("FOR UPDATE", "") }
-
 // views turns rows into what callers see. The result is never nil, so that its JSON is a list.
 func views[Row, View any](rows []Row, view func(*Row) View) []View {
 	all := make([]View, len(rows))

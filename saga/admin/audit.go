@@ -7,8 +7,11 @@ import (
 	"strings"
 	"time"
 
+	"gorm.io/gorm/clause"
+
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
+	"github.com/sagabus/sagabus/persistence/model"
 	"github.com/sagabus/sagabus/transport"
 )
 
@@ -65,20 +68,37 @@ type record struct {
 	before                   transport.Message
 }
 
-var (
-	records = sqldb.Table[record]{
-		Name:    "{audit}",
-		Columns: "id, part_of, at, actor, note, kind, count, endpoint, subject, key_id, instance, summary, headers, body",
-		Fields: func(r *record) []any {
-			return []any{
-				&r.id, &r.partOf, (*int64)(&r.at), &r.by.Name, &r.by.Note, (*string)(&r.kind), &r.count, &r.endpoint,
-				&r.subject, &r.keyID, &r.instance, &r.summary, (*store.Headers)(&r.before.Headers), &r.before.Body,
-			}
-		},
+func decodeRecord(m *model.Action) (record, error) {
+	r := record{
+		at: store.Instant(m.At), by: Actor{m.Actor, m.Note}, kind: Kind(m.Kind), count: m.Count, endpoint: m.Endpoint,
+		summary: m.Summary, before: transport.Message{Body: m.Body},
 	}
-	recordHeads  = without(records, map[string]string{"headers": "NULL", "body": "NULL"})
-	newestRecord = order{"at", true}
-)
+	err := errors.Join(
+		store.ReadID(&r.id, m.ID), store.ReadID(&r.partOf, m.PartOf), store.ReadID(&r.subject, m.Subject),
+		store.ReadID(&r.keyID, m.KeyID), store.ReadID(&r.instance, m.Instance), (*store.Headers)(&r.before.Headers).Scan(m.Headers),
+	)
+	return r, err
+}
+
+func (r *record) encode() model.Action {
+	return model.Action{
+		ID: r.id.Bytes(), PartOf: r.partOf.Bytes(), At: int64(r.at), Actor: r.by.Name, Note: r.by.Note, Kind: string(r.kind), Count: r.count,
+		Endpoint: r.endpoint, Subject: r.subject.Bytes(), KeyID: r.keyID.Bytes(), Instance: r.instance.Bytes(), Summary: r.summary,
+		Headers: store.Headers(r.before.Headers).Bytes(), Body: r.before.Body,
+	}
+}
+
+// saveRecords adds the records. That of a bulk action may be there already, and gets the new count.
+func saveRecords(tx *sqldb.Tx, records []*record) error {
+	if len(records) == 0 {
+		return nil
+	}
+	rows := views(records, func(r **record) model.Action { return (*r).encode() })
+	recount := clause.OnConflict{Columns: []clause.Column{{Name: "id"}}, DoUpdates: clause.AssignmentColumns([]string{"count"})}
+	return auditTable.query(tx).Clauses(recount).Create(&rows).Error
+}
+
+var newestRecord = order{"at", true}
 
 func viewAction(r *record) Action {
 	a := Action{
@@ -94,16 +114,22 @@ func viewAction(r *record) Action {
 // Actions lists what operators have done, newest first. A bulk action is one item; give its id as
 // partOf to list its messages.
 func (c *Client) Actions(ctx context.Context, partOf string, p Paging) (Page[Action], error) {
-	matching := where("part_of IS NULL")
+	var whole store.ID
 	if partOf != "" {
 		id, err := parseID("an action", partOf)
 		if err != nil {
 			return Page[Action]{}, err
 		}
-		matching = where("part_of = ?", id)
+		whole = id
 	}
 	return read(ctx, c, func(tx *sqldb.Tx) (Page[Action], error) {
-		return list(tx, recordHeads, viewAction, newestRecord, p, matching)
+		matching := auditTable.query(tx)
+		if whole.IsZero() {
+			matching = matching.Where("part_of IS NULL")
+		} else {
+			matching = matching.Where("part_of = ?", whole)
+		}
+		return list(tx, auditTable, viewAction, newestRecord, p, matching)
 	})
 }
 
@@ -114,7 +140,7 @@ func (c *Client) Action(ctx context.Context, id string) (*Action, error) {
 		return nil, err
 	}
 	return read(ctx, c, func(tx *sqldb.Tx) (*Action, error) {
-		r, err := one(tx, records, "recorded action", parsed, "")
+		r, err := auditTable.one(auditTable.query(tx), "recorded action", parsed)
 		if err != nil {
 			return nil, err
 		}
@@ -154,9 +180,7 @@ func (c *Client) act(ctx context.Context, by Actor, kind Kind, action func(*sqld
 					r.id = sqldb.NewID()
 				}
 			}
-			var batch sqldb.Batch
-			records.Insert(tx.Dialect, &batch, made, sqldb.Replace("count")) // a bulk action's record grows
-			return tx.ExecAll(batch)
+			return saveRecords(tx, made)
 		})
 		if !errors.Is(err, errBusy) && !sqldb.IsContention(err) {
 			return err
@@ -164,20 +188,21 @@ func (c *Client) act(ctx context.Context, by Actor, kind Kind, action func(*sqld
 		if try == actTries {
 			return errorf(ErrConflict, "a running handler holds what was to be changed; try again")
 		}
-		if err := pause(ctx, rand.N(time.Duration(try)*20*time.Millisecond)); err != nil {
+		err = pause(ctx, rand.N(time.Duration(try)*20*time.Millisecond))
+		if err != nil {
 			return err
 		}
 	}
 }
 
 // actOn is act for the one row that an id names, which it locks.
-func actOn[Row any](ctx context.Context, c *Client, by Actor, kind Kind, table sqldb.Table[Row], what, id string, action func(*sqldb.Tx, *Row) (*record, error)) error {
+func actOn[Model, Row any](ctx context.Context, c *Client, by Actor, kind Kind, t table[Model, Row], what, id string, action func(*sqldb.Tx, *Row) (*record, error)) error {
 	parsed, err := parseID("a "+what, id)
 	if err != nil {
 		return err
 	}
 	return c.act(ctx, by, kind, func(tx *sqldb.Tx) ([]*record, error) {
-		row, err := one(tx, table, what, parsed, forUpdate(tx))
+		row, err := t.one(t.query(tx).Clauses(forUpdate), what, parsed)
 		if err != nil {
 			return nil, err
 		}

@@ -21,8 +21,10 @@ type Selection struct {
 }
 
 type pick struct {
-	id                      store.ID
-	revision, arrival, size int64
+	ID       store.ID `gorm:"column:id"`
+	Revision int64    `gorm:"column:revision"`
+	Arrival  int64    `gorm:"column:arrival"`
+	Size     int64    `gorm:"column:size"`
 }
 
 // Len returns how many messages there are.
@@ -32,15 +34,13 @@ func (s *Selection) Len() int { return len(s.picks) }
 // it is their dry run.
 func (c *Client) Select(ctx context.Context, f MessageFilter) (*Selection, error) {
 	return read(ctx, c, func(tx *sqldb.Tx) (*Selection, error) {
-		matching, err := f.condition(tx)
+		matching, err := f.query(tx)
 		if err != nil {
 			return nil, err
 		}
 		s := &Selection{description: f.describe()}
-		var p pick
-		err = tx.Each([]any{&p.id, &p.revision, &p.arrival, &p.size}, func() { s.picks = append(s.picks, p) },
-			"SELECT id, revision, arrival, coalesce(length(body), 0) FROM {parked} WHERE "+matching.text, matching.args...)
-		slices.SortFunc(s.picks, func(a, b pick) int { return cmp.Or(cmp.Compare(a.arrival, b.arrival), a.id.Compare(b.id)) })
+		err = matching.Select("id, revision, arrival, coalesce(length(body), 0) AS size").Find(&s.picks).Error
+		slices.SortFunc(s.picks, func(a, b pick) int { return cmp.Or(cmp.Compare(a.Arrival, b.Arrival), a.ID.Compare(b.ID)) })
 		return s, err
 	})
 }
@@ -123,16 +123,14 @@ const (
 
 // each acts in short transactions, on the rows that are still as they were selected.
 func (c *Client) each(ctx context.Context, by Actor, kind Kind, s *Selection, b Bulk, action func(tx *sqldb.Tx, rows []*store.Parked, done int) error) (Outcome, error) {
-	outcome, whole, table := Outcome{Selected: s.Len()}, sqldb.NewID(), messageHeads
-	if kind == KindDiscard {
-		table = store.ParkedMessages
-	}
+	outcome, whole := Outcome{Selected: s.Len()}, sqldb.NewID()
 	for left := s.picks; len(left) > 0; {
 		chunk, began := nextChunk(left), time.Now()
 		var rows []*store.Parked
 		// A commit that was cut off would leave the outcome unknown, so ctx counts between chunks only.
 		err := c.act(context.WithoutCancel(ctx), by, kind, func(tx *sqldb.Tx) (made []*record, err error) {
-			if rows, err = c.lockUnchanged(tx, table, chunk); err == nil && kind == KindDiscard {
+			rows, err = c.lockUnchanged(tx, chunk, kind == KindDiscard)
+			if err == nil && kind == KindDiscard {
 				rows, err = withoutPendingTimeouts(tx, rows)
 			}
 			if err != nil || len(rows) == 0 {
@@ -157,7 +155,8 @@ func (c *Client) each(ctx context.Context, by Actor, kind Kind, s *Selection, b 
 		}
 		// SQLite has one writer and no queue for it, so other processes need a gap to get their turn.
 		if len(left) > 0 && !c.store.DB().Postgres {
-			if err := pause(ctx, min(time.Since(began), time.Second)); err != nil {
+			err := pause(ctx, min(time.Since(began), time.Second))
+			if err != nil {
 				return outcome, fmt.Errorf("stopped part way: %w", err)
 			}
 		}
@@ -168,20 +167,25 @@ func (c *Client) each(ctx context.Context, by Actor, kind Kind, s *Selection, b 
 func nextChunk(picks []pick) []pick {
 	n := 0
 	for size := int64(0); n < min(len(picks), chunkRows) && size < chunkBytes; n++ {
-		size += picks[n].size
+		size += picks[n].Size
 	}
 	return picks[:n]
 }
 
 // lockUnchanged passes over locked rows, which an endpoint is in the midst of changing.
-func (c *Client) lockUnchanged(tx *sqldb.Tx, table sqldb.Table[store.Parked], picks []pick) (rows []*store.Parked, err error) {
-	found, err := table.Select(tx, "WHERE id {in} {skip locked}", views(picks, func(p *pick) store.ID { return p.id }))
+func (c *Client) lockUnchanged(tx *sqldb.Tx, picks []pick, withContent bool) (rows []*store.Parked, err error) {
+	find := parkedTable.heads
+	if withContent {
+		find = parkedTable.find
+	}
+	ids := views(picks, func(p *pick) store.ID { return p.ID })
+	found, err := find(parkedTable.query(tx).Where(tx.In("id", ids)).Clauses(skipLocked))
 	byID := make(map[store.ID]*store.Parked, len(found))
 	for i := range found {
 		byID[found[i].ID] = &found[i]
 	}
 	for _, picked := range picks {
-		if p := byID[picked.id]; p != nil && p.Revision == picked.revision && !c.inHand(p) {
+		if p := byID[picked.ID]; p != nil && p.Revision == picked.Revision && !c.inHand(p) {
 			rows = append(rows, p)
 		}
 	}

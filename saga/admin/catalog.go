@@ -7,8 +7,11 @@ import (
 	"maps"
 	"slices"
 
+	"gorm.io/gorm"
+
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
+	"github.com/sagabus/sagabus/persistence/model"
 )
 
 // A catalog is what each endpoint said of itself when it last started.
@@ -20,21 +23,21 @@ type described struct {
 }
 
 func readCatalog(tx *sqldb.Tx) (catalog, error) {
-	all := catalog{}
-	var name, text string
-	var started int64
-	var damaged error
-	err := tx.Each([]any{&name, &text, &started}, func() {
-		d := described{started: store.Instant(started)}
-		if err := json.Unmarshal([]byte(text), &d.Description); err != nil {
-			damaged = fmt.Errorf("read the description of endpoint %s: %w", name, err)
-		}
-		all[name] = d
-	}, "SELECT name, description, started FROM {endpoints} ORDER BY name")
+	var rows []model.Endpoint
+	err := tx.Table("endpoints").Order("name").Find(&rows).Error
 	if err != nil {
 		return nil, err
 	}
-	return all, damaged
+	all := catalog{}
+	for _, row := range rows {
+		d := described{started: store.Instant(row.Started)}
+		err := json.Unmarshal([]byte(row.Description), &d.Description)
+		if err != nil {
+			return nil, fmt.Errorf("read the description of endpoint %s: %w", row.Name, err)
+		}
+		all[row.Name] = d
+	}
+	return all, nil
 }
 
 // saga returns the zero description for a saga that the endpoint no longer runs.
@@ -62,7 +65,7 @@ func (c *Client) Names(ctx context.Context) (map[string][]string, error) {
 			sagas = slices.DeleteFunc(append(sagas, names[endpoint]...), func(name string) bool { return name == "" })
 			names[endpoint] = slices.Compact(slices.Sorted(slices.Values(sagas)))
 		}
-		senders, err := distinct(tx, "{outbox}", "endpoint", where("true"), unlimited)
+		senders, err := distinct(outboxTable.query(tx), "endpoint", unlimited)
 		if err != nil {
 			return nil, err
 		}
@@ -70,33 +73,35 @@ func (c *Client) Names(ctx context.Context) (map[string][]string, error) {
 			add(endpoint)
 		}
 		stored, err := liveSagas(tx)
+		if err != nil {
+			return nil, err
+		}
 		for _, state := range states {
+			parked, err := sagasIn(parkedTable.query(tx).Where("state = ?", string(state)))
 			if err != nil {
 				return nil, err
 			}
-			var parked []sagaName
-			parked, err = sagasIn(tx, "{parked}", where("state = ?", string(state)))
 			stored = append(stored, parked...)
 		}
 		for _, n := range stored {
 			add(n.endpoint, n.saga)
 		}
-		return names, err
+		return names, nil
 	})
 }
 
 // distinct returns up to limit values of a column, in order. It hops along an index from one value
 // to the next, so its cost does not grow with the rows.
-func distinct(tx *sqldb.Tx, table, column string, c condition, limit int) (values []string, err error) {
-	for next := c; len(values) < limit; {
-		var value string
-		found := false
-		err := tx.Each([]any{&value}, func() { found = true },
-			"SELECT "+column+" FROM "+table+" WHERE "+next.text+" ORDER BY "+column+" LIMIT 1", next.args...)
-		if err != nil || !found {
+func distinct(query *gorm.DB, column string, limit int) (values []string, err error) {
+	query = reusable(query)
+	for rest := query; len(values) < limit; {
+		var first []string
+		err := rest.Order(column).Limit(1).Pluck(column, &first).Error
+		if err != nil || len(first) == 0 {
 			return values, err
 		}
-		values, next = append(values, value), c.and(column+" > ?", value)
+		values = append(values, first[0])
+		rest = query.Where(column+" > ?", first[0])
 	}
 	return values, nil
 }
@@ -107,20 +112,21 @@ const unlimited = 1 << 30
 // A sagaName is one saga at one endpoint.
 type sagaName struct{ endpoint, saga string }
 
-func (n sagaName) instances() condition {
-	return where("endpoint = ? AND saga = ?", n.endpoint, n.saga)
+func (n sagaName) instances(tx *sqldb.Tx) *gorm.DB {
+	return instanceTable.query(tx).Where("endpoint = ? AND saga = ?", n.endpoint, n.saga)
 }
 
 // liveSagas returns, in order, the sagas that have instances, whether or not any build still runs them.
-func liveSagas(tx *sqldb.Tx) ([]sagaName, error) { return sagasIn(tx, "{instances}", where("true")) }
+func liveSagas(tx *sqldb.Tx) ([]sagaName, error) { return sagasIn(instanceTable.query(tx)) }
 
-func sagasIn(tx *sqldb.Tx, table string, c condition) (names []sagaName, err error) {
-	endpoints, err := distinct(tx, table, "endpoint", c, unlimited)
+func sagasIn(query *gorm.DB) (names []sagaName, err error) {
+	query = reusable(query)
+	endpoints, err := distinct(query, "endpoint", unlimited)
 	if err != nil {
 		return nil, err
 	}
 	for _, endpoint := range endpoints {
-		sagas, err := distinct(tx, table, "saga", c.and("endpoint = ?", endpoint), unlimited)
+		sagas, err := distinct(query.Where("endpoint = ?", endpoint), "saga", unlimited)
 		if err != nil {
 			return nil, err
 		}
@@ -136,16 +142,16 @@ const maxStatuses = 100
 
 // A shelf is a run of the instances' index: those of a saga with one status, or with all from it on.
 type shelf struct {
-	condition
+	query  *gorm.DB
 	status string
 	isRest bool
 }
 
 func shelvesOf(tx *sqldb.Tx, n sagaName) ([]shelf, error) {
-	statuses, err := distinct(tx, "{instances}", "status", n.instances(), maxStatuses+1)
-	shelves := views(statuses, func(status *string) shelf { return shelf{n.instances().and("status = ?", *status), *status, false} })
+	statuses, err := distinct(n.instances(tx), "status", maxStatuses+1)
+	shelves := views(statuses, func(status *string) shelf { return shelf{n.instances(tx).Where("status = ?", *status), *status, false} })
 	if len(shelves) > maxStatuses {
-		shelves[maxStatuses] = shelf{condition: n.instances().and("status >= ?", statuses[maxStatuses]), isRest: true}
+		shelves[maxStatuses] = shelf{query: n.instances(tx).Where("status >= ?", statuses[maxStatuses]), isRest: true}
 	}
 	return shelves, err
 }

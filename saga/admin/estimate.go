@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/sagabus/sagabus/internal/sqldb"
+	"github.com/sagabus/sagabus/internal/store"
 )
 
 // PostgreSQL is slow to count, most of all rows that change. So once the instances fill sampleFrom
@@ -26,20 +27,21 @@ func estimateCommon(tx *sqldb.Tx) (map[sagaStatus]int64, error) {
 	if !tx.Postgres {
 		return nil, nil
 	}
-	var pages float64
-	err := tx.Each([]any{&pages}, nil, "SELECT pg_relation_size(?::text::regclass) / current_setting('block_size')::float8", tx.Expand("{instances}"))
+	pages, err := store.InstancePages(tx)
 	if err != nil || pages < sampleFrom {
 		return nil, err
 	}
-	estimates, share := map[sagaStatus]int64{}, samplePages/pages
-	var of sagaStatus
-	var sampled float64
-	// The same pages each time, so that they stay cached and the numbers do not jump about.
-	return estimates, tx.Each([]any{&of.endpoint, &of.saga, &of.status, &sampled}, func() {
-		if n := sampled / share; n >= commonInTable {
+	share := samplePages / pages
+	samples, err := store.SampleStatuses(tx, share, commonInSample)
+	if err != nil {
+		return nil, err
+	}
+	estimates := map[sagaStatus]int64{}
+	for _, s := range samples {
+		if n := float64(s.Count) / share; n >= commonInTable {
 			unit := math.Pow10(int(math.Log10(n)) - 1)
-			estimates[of] = int64(math.Round(n/unit) * unit)
+			estimates[sagaStatus{sagaName{s.Endpoint, s.Saga}, s.Status}] = int64(math.Round(n/unit) * unit)
 		}
-	}, `SELECT endpoint, saga, status, count(*) FROM {instances} TABLESAMPLE SYSTEM (?) REPEATABLE (1)
-		GROUP BY endpoint, saga, status HAVING count(*) >= ?`, 100*share, commonInSample)
+	}
+	return estimates, nil
 }

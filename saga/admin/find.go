@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
 )
@@ -47,13 +50,17 @@ func (c *Client) Find(ctx context.Context, text string) (*Findings, error) {
 			return nil, err
 		}
 		f := &Findings{}
-		if f.Stories, err = t.stories(spellings(text), id); err != nil {
+		f.Stories, err = t.stories(spellings(text), id)
+		if err != nil {
 			return nil, err
 		}
-		if f.Messages, _, err = parkedAmong(tx, where("id = ?", id), where("message_id = ?", asColumn(trimmed))); err != nil {
+		parked := reusable(parkedTable.query(tx))
+		f.Messages, _, err = parkedAmong(tx, parked.Where("id = ?", id), parked.Where("message_id = ?", asColumn(trimmed)))
+		if err != nil {
 			return nil, err
 		}
-		if f.Actions, err = actionsAmong(tx, where("subject = ? AND subject <> coalesce(instance, id)", id)); err != nil {
+		f.Actions, err = actionsAmong(tx, auditTable.query(tx).Where("subject = ? AND subject <> coalesce(instance, id)", id))
+		if err != nil {
 			return nil, err
 		}
 		f.Mentions, err = mentions(tx, trimmed)
@@ -128,20 +135,30 @@ func (t *teller) keysWith(values []string) ([]store.Key, error) {
 			}
 		}
 	}
-	keys, err := store.Keys.Select(t.tx, "WHERE id {in}", ids)
+	keys, err := keyTable.find(keyTable.query(t.tx).Where(t.tx.In("id", ids)))
 	if err != nil {
 		return nil, err
 	}
-	var id store.ID
-	err = t.tx.Each([]any{&id}, func() {
+	var referred []store.ID
+	either := keyIDsWhere(t.tx, t.tx.In("key_id", ids))
+	err = parkedTable.query(t.tx).Table("(?) AS referred", either).Pluck("key_id", &referred).Error
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range referred {
 		if !slices.ContainsFunc(keys, func(k store.Key) bool { return k.ID == id }) {
 			keys = append(keys, candidates[id])
 		}
-	}, "SELECT key_id FROM {parked} WHERE key_id {in} UNION SELECT key_id FROM {audit} WHERE key_id {in}", ids, ids)
+	}
 	slices.SortFunc(keys, func(a, b store.Key) int {
 		return cmp.Or(cmp.Compare(a.Endpoint, b.Endpoint), cmp.Compare(a.Saga, b.Saga), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Value, b.Value))
 	})
-	return keys, err
+	return keys, nil
+}
+
+// keyIDsWhere is the subquery for the keys of the parked messages and the actions that meet a condition.
+func keyIDsWhere(tx *sqldb.Tx, condition clause.Expr) clause.Expr {
+	return gorm.Expr("? UNION ?", parkedTable.query(tx).Select("key_id").Where(condition), auditTable.query(tx).Select("key_id").Where(condition))
 }
 
 // keyNames has what endpoints describe. Of a saga that none runs any more, an instance has the names.
@@ -160,7 +177,7 @@ func (t *teller) keyNames() (map[sagaName][]string, error) {
 		if _, described := names[saga]; described {
 			continue
 		}
-		rows, err := instanceHeads.Select(t.tx, "WHERE endpoint = ? AND saga = ? LIMIT 100", saga.endpoint, saga.saga)
+		rows, err := instanceTable.heads(saga.instances(t.tx).Limit(100))
 		if err != nil {
 			return nil, err
 		}
@@ -181,20 +198,35 @@ const (
 )
 
 func mentions(tx *sqldb.Tx, text string) ([]Message, error) {
-	var ids []store.ID
-	var id store.ID
-	var body []byte
-	err := tx.Each([]any{&id, &body}, func() {
-		if len(ids) < maxMentions && hasValue(string(body), text) {
-			ids = append(ids, id)
-		}
-	}, `SELECT id, head FROM (SELECT id, substr(body, 1, ?) AS head FROM {parked} WHERE state = 'dead' AND key_id IS NULL
-		ORDER BY parked DESC LIMIT ?) AS latest WHERE `+contains(tx, "head"), mentionBytes, mentionScan, []byte(text))
+	ids, err := mentioning(tx, text)
 	if err != nil {
 		return nil, err
 	}
-	found, _, err := parkedAmong(tx, where("id {in}", ids))
+	found, _, err := parkedAmong(tx, parkedTable.query(tx).Where(tx.In("id", ids)))
 	return found, err
+}
+
+// mentioning reads one body at a time, as all of them together may take 80 MB.
+func mentioning(tx *sqldb.Tx, text string) (ids []store.ID, err error) {
+	latest := parkedTable.query(tx).Select("id, substr(body, 1, ?) AS head", mentionBytes).
+		Where("state = 'dead' AND key_id IS NULL").Order("parked DESC").Limit(mentionScan)
+	rows, err := parkedTable.query(tx).Table("(?) AS latest", latest).Select("id, head").Where(tx.Contains("head", []byte(text))).Rows()
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var id store.ID
+		var head []byte
+		err := rows.Scan(&id, &head)
+		if err != nil {
+			return nil, err
+		}
+		if len(ids) < maxMentions && hasValue(string(head), text) {
+			ids = append(ids, id)
+		}
+	}
+	return ids, rows.Err()
 }
 
 // hasValue reports whether text is in body between quotes or other marks that end a value.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"gorm.io/gorm"
+
 	"github.com/sagabus/sagabus/internal/flowshape"
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
@@ -43,8 +45,6 @@ type Timeout struct {
 	Type string    `json:"type"`
 	Due  time.Time `json:"due"`
 }
-
-var instanceHeads = without(store.Instances, map[string]string{"data": "''"})
 
 func viewInstance(row *store.Instance) Instance {
 	timeouts := views(row.Timeouts, func(t *store.Timeout) Timeout { return Timeout{t.Token.String(), t.Name, t.Type, t.Due.Time()} })
@@ -85,28 +85,28 @@ func (c *Client) Instances(ctx context.Context, f InstanceFilter, p Paging) (Pag
 		if err != nil {
 			return page, err
 		}
-		var anyOf []condition
+		var anyOf []*gorm.DB
 		for _, name := range names {
 			if name != (sagaName{cmp.Or(f.Endpoint, name.endpoint), cmp.Or(f.Saga, name.saga)}) {
 				continue
 			}
-			runs, err := f.conditions(tx, all, name)
+			runs, err := f.queries(tx, all, name)
 			if err != nil {
 				return page, err
 			}
 			for _, run := range runs {
 				if f.OlderThan > 0 {
-					run = run.and("created < ?", int64(c.store.Now().Add(-f.OlderThan)))
+					run = run.Where("created < ?", int64(c.store.Now().Add(-f.OlderThan)))
 				}
 				anyOf = append(anyOf, run)
 			}
 		}
-		return list(tx, instanceHeads, viewInstance, order{"created", f.NewestFirst}, p, anyOf...)
+		return list(tx, instanceTable, viewInstance, order{"created", f.NewestFirst}, p, anyOf...)
 	})
 }
 
-// conditions returns the runs of the index that hold the saga's matching instances.
-func (f InstanceFilter) conditions(tx *sqldb.Tx, all catalog, name sagaName) ([]condition, error) {
+// queries returns the runs of the index that hold the saga's matching instances.
+func (f InstanceFilter) queries(tx *sqldb.Tx, all catalog, name sagaName) ([]*gorm.DB, error) {
 	description, isWorkflow := flowshape.ReadDescription(all.saga(name.endpoint, name.saga).Detail)
 	var statuses []string
 	switch {
@@ -114,16 +114,16 @@ func (f InstanceFilter) conditions(tx *sqldb.Tx, all catalog, name sagaName) ([]
 		statuses = []string{asColumn(*f.Status)}
 	case f.Step == "" && !f.Stuck:
 		shelves, err := shelvesOf(tx, name)
-		return views(shelves, func(s *shelf) condition { return s.condition }), err
+		return views(shelves, func(s *shelf) *gorm.DB { return s.query }), err
 	case !isWorkflow:
 	case f.Step == "":
-		return []condition{name.stuck()}, nil
+		return []*gorm.DB{name.stuck(tx)}, nil
 	case f.Stuck:
 		statuses = labelsAt(description, f.Step, flowshape.LabelStuck)
 	default:
 		statuses = labelsAt(description, f.Step, flowshape.LabelWaiting, flowshape.LabelRunning, flowshape.LabelUndoing, flowshape.LabelStuck)
 	}
-	return views(statuses, func(status *string) condition { return name.instances().and("status = ?", *status) }), nil
+	return views(statuses, func(status *string) *gorm.DB { return name.instances(tx).Where("status = ?", *status) }), nil
 }
 
 // An Entry of history is what one message did to an instance.
@@ -171,5 +171,5 @@ func (c *Client) History(ctx context.Context, instanceID string, p Paging) (Page
 }
 
 func history(tx *sqldb.Tx, instance store.ID, p Paging) (Page[Entry], error) {
-	return list(tx, store.History, viewEntry, order{"revision", true}, p, where("instance = ?", instance))
+	return list(tx, historyTable, viewEntry, order{"revision", true}, p, historyTable.query(tx).Where("instance = ?", instance))
 }

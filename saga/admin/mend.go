@@ -54,7 +54,7 @@ func withoutPendingTimeouts(tx *sqldb.Tx, rows []*store.Parked) ([]*store.Parked
 	if len(owners) == 0 {
 		return rows, nil
 	}
-	instances, err := instanceHeads.Select(tx, "WHERE id {in}", owners)
+	instances, err := instanceTable.heads(instanceTable.query(tx).Where(tx.In("id", owners)))
 	pending := map[string]bool{}
 	for _, instance := range instances {
 		for _, t := range instance.Timeouts {
@@ -155,7 +155,7 @@ func checkJSON(file []byte) ([]byte, error) {
 
 // mend acts on one parked message that no process has in hand.
 func (c *Client) mend(ctx context.Context, by Actor, kind Kind, id string, action func(*sqldb.Tx, *store.Parked) (*record, error)) error {
-	return actOn(ctx, c, by, kind, store.ParkedMessages, "parked message", id, func(tx *sqldb.Tx, p *store.Parked) (*record, error) {
+	return actOn(ctx, c, by, kind, parkedTable, "parked message", id, func(tx *sqldb.Tx, p *store.Parked) (*record, error) {
 		switch {
 		case !c.inHand(p):
 			return action(tx, p)

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"gorm.io/gorm"
+
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
 )
@@ -70,8 +72,6 @@ func (m Message) Headline() string {
 	return cmp.Or(line, m.Cause)
 }
 
-var messageHeads = without(store.ParkedMessages, map[string]string{"headers": "NULL", "body": "NULL"})
-
 func viewMessage(p *store.Parked) Message {
 	until := map[State]store.Instant{Held: p.Until, Retrying: p.Due, Late: p.Expires}[State(p.State)]
 	return Message{
@@ -90,7 +90,7 @@ func (c *Client) Message(ctx context.Context, id string) (*Message, error) {
 		return nil, err
 	}
 	return read(ctx, c, func(tx *sqldb.Tx) (*Message, error) {
-		row, err := one(tx, store.ParkedMessages, "parked message", parsed, "")
+		row, err := parkedTable.one(parkedTable.query(tx), "parked message", parsed)
 		if err != nil {
 			return nil, err
 		}
@@ -113,33 +113,34 @@ type MessageFilter struct {
 	ParkedAfter, ParkedBy time.Time
 }
 
-func (f MessageFilter) condition(tx *sqldb.Tx) (condition, error) {
+func (f MessageFilter) query(tx *sqldb.Tx) (*gorm.DB, error) {
 	state := cmp.Or(f.State, Dead)
 	if !slices.Contains(states, state) {
-		return condition{}, errorf(ErrInvalid, "%q is no state; use dead, retrying, held, released or late", store.Clean(string(state), 60))
+		return nil, errorf(ErrInvalid, "%q is no state; use dead, retrying, held, released or late", store.Clean(string(state), 60))
 	}
-	c := where("state = ?", string(state)).andText("endpoint = ?", f.Endpoint).andText("saga = ?", f.Saga).andText("type = ?", f.Type)
+	inState := reusable(parkedTable.query(tx).Where("state = ?", string(state)))
+	query := inState.Scopes(filter("endpoint", f.Endpoint), filter("saga", f.Saga), filter("type", f.Type))
 	if f.Cause != "" {
-		all, err := causes(tx, c)
+		all, err := causes(query)
 		if err != nil {
-			return c, err
+			return nil, err
 		}
 		at := slices.IndexFunc(all, func(c Cause) bool { return strings.EqualFold(c.ID, strings.TrimSpace(f.Cause)) })
 		if at < 0 {
-			return where("false"), nil
+			return parkedTable.query(tx).Where("false"), nil
 		}
-		c = where("state = ? AND endpoint = ? AND saga = ? AND type = ? AND cause = ?", string(state), all[at].Endpoint, all[at].Saga, all[at].Type, all[at].Text)
+		query = inState.Where("endpoint = ? AND saga = ? AND type = ? AND cause = ?", all[at].Endpoint, all[at].Saga, all[at].Type, all[at].Text)
 	}
 	if !f.ParkedAfter.IsZero() {
-		c = c.and("parked > ?", int64(store.At(f.ParkedAfter)))
+		query = query.Where("parked > ?", int64(store.At(f.ParkedAfter)))
 	}
 	if !f.ParkedBy.IsZero() {
-		c = c.and("parked <= ?", int64(store.At(f.ParkedBy)))
+		query = query.Where("parked <= ?", int64(store.At(f.ParkedBy)))
 	}
 	if f.Contains != "" {
-		c = c.and("("+contains(tx, "body")+" OR "+contains(tx, "reason")+")", []byte(f.Contains), asColumn(f.Contains))
+		query = query.Where("? OR ?", tx.Contains("body", []byte(f.Contains)), tx.Contains("reason", asColumn(f.Contains)))
 	}
-	return c, nil
+	return query, nil
 }
 
 var newestParked = order{"parked", true}
@@ -147,11 +148,11 @@ var newestParked = order{"parked", true}
 // Messages lists parked messages, the last to be parked first.
 func (c *Client) Messages(ctx context.Context, f MessageFilter, p Paging) (Page[Message], error) {
 	return read(ctx, c, func(tx *sqldb.Tx) (Page[Message], error) {
-		matching, err := f.condition(tx)
+		matching, err := f.query(tx)
 		if err != nil {
 			return Page[Message]{}, err
 		}
-		return list(tx, messageHeads, viewMessage, newestParked, p, matching)
+		return list(tx, parkedTable, viewMessage, newestParked, p, matching)
 	})
 }
 
@@ -171,24 +172,36 @@ type Cause struct {
 // Causes groups parked messages, the largest group first.
 func (c *Client) Causes(ctx context.Context, f MessageFilter) ([]Cause, error) {
 	return read(ctx, c, func(tx *sqldb.Tx) ([]Cause, error) {
-		matching, err := f.condition(tx)
+		matching, err := f.query(tx)
 		if err != nil {
 			return nil, err
 		}
-		return causes(tx, matching)
+		return causes(matching)
 	})
 }
 
-func causes(tx *sqldb.Tx, matching condition) ([]Cause, error) {
-	all := []Cause{}
-	var c Cause
-	var oldest, newest store.Instant
-	err := tx.Each([]any{&c.Endpoint, &c.Saga, &c.Type, &c.Text, &c.Count.Count, &oldest, &newest}, func() {
-		hash := sqldb.Hash(c.Endpoint, c.Saga, c.Type, c.Text)
-		c.ID, c.Oldest, c.Newest = hex.EncodeToString(hash[:5]), oldest.Time(), newest.Time()
-		all = append(all, c)
-	}, "SELECT endpoint, saga, type, cause, count(*), min(parked), max(parked) FROM {parked} WHERE "+matching.text+
-		" GROUP BY endpoint, saga, type, cause", matching.args...)
+// A causeRow is one group of the query for causes.
+type causeRow struct {
+	Endpoint string `gorm:"column:endpoint"`
+	Saga     string `gorm:"column:saga"`
+	Type     string `gorm:"column:type"`
+	Cause    string `gorm:"column:cause"`
+	Count    int64  `gorm:"column:count"`
+	Oldest   int64  `gorm:"column:oldest"`
+	Newest   int64  `gorm:"column:newest"`
+}
+
+func causes(matching *gorm.DB) ([]Cause, error) {
+	var rows []causeRow
+	err := matching.Select("endpoint, saga, type, cause, count(*) AS count, min(parked) AS oldest, max(parked) AS newest").
+		Group("endpoint, saga, type, cause").Find(&rows).Error
+	all := views(rows, func(row *causeRow) Cause {
+		hash := sqldb.Hash(row.Endpoint, row.Saga, row.Type, row.Cause)
+		return Cause{
+			ID: hex.EncodeToString(hash[:5]), Endpoint: row.Endpoint, Saga: row.Saga, Type: row.Type, Text: row.Cause,
+			Count: countOf(row.Count, row.Oldest), Newest: store.Instant(row.Newest).Time(),
+		}
+	})
 	slices.SortFunc(all, func(a, b Cause) int {
 		return cmp.Or(cmp.Compare(b.Count.Count, a.Count.Count), cmp.Compare(a.ID, b.ID))
 	})

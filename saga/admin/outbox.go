@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"time"
 
+	"gorm.io/gorm"
+
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/internal/wiring"
+	"github.com/sagabus/sagabus/persistence/model"
 )
 
 // Outgoing is a message in an endpoint's outbox. One that the transport refuses, as when its queue
@@ -33,11 +36,9 @@ type Outgoing struct {
 // Destination returns the queue or the topic.
 func (o Outgoing) Destination() string { return cmp.Or(o.Queue, o.Topic) }
 
-var (
-	outgoingHeads  = without(store.Outbox, map[string]string{"body": "NULL"})
-	oldestOutgoing = order{column: "created"}
-	isRefused      = where("refusals > 0")
-)
+var oldestOutgoing = order{column: "created"}
+
+func refused(tx *sqldb.Tx) *gorm.DB { return outboxTable.query(tx).Where("refusals > 0") }
 
 func viewOutgoing(o *store.Outgoing) Outgoing {
 	return Outgoing{
@@ -50,7 +51,7 @@ func viewOutgoing(o *store.Outgoing) Outgoing {
 func (c *Client) Refused(ctx context.Context, endpoint string, p Paging) (Page[Outgoing], error) {
 	return read(ctx, c, func(tx *sqldb.Tx) (Page[Outgoing], error) {
 		// The concatenation keeps the planner off the index of all the endpoint's rows.
-		return list(tx, outgoingHeads, viewOutgoing, oldestOutgoing, p, isRefused.andText("endpoint || '' = ?", endpoint))
+		return list(tx, outboxTable, viewOutgoing, oldestOutgoing, p, refused(tx).Scopes(filter("endpoint || ''", endpoint)))
 	})
 }
 
@@ -61,7 +62,7 @@ func (c *Client) Outgoing(ctx context.Context, id string) (*Outgoing, error) {
 		return nil, err
 	}
 	return read(ctx, c, func(tx *sqldb.Tx) (*Outgoing, error) {
-		row, err := one(tx, store.Outbox, "outgoing message", parsed, "")
+		row, err := outboxTable.one(outboxTable.query(tx), "outgoing message", parsed)
 		if err != nil {
 			return nil, err
 		}
@@ -81,8 +82,8 @@ func (c *Client) Resend(ctx context.Context, by Actor, id, queue string) error {
 			}
 			o.Queue, o.Topic, r.summary = queue, "", r.summary+"; now to "+queue
 		}
-		_, err := tx.Exec("UPDATE {outbox} SET due = ?, queue = ?, topic = ? WHERE id = ?", int64(c.store.Now()), o.Queue, o.Topic, o.ID)
-		return err
+		changes := map[string]any{"due": int64(c.store.Now()), "queue": o.Queue, "topic": o.Topic}
+		return outboxTable.query(tx).Where("id = ?", o.ID).Updates(changes).Error
 	})
 }
 
@@ -91,14 +92,13 @@ func (c *Client) Resend(ctx context.Context, by Actor, id, queue string) error {
 func (c *Client) DiscardOutgoing(ctx context.Context, by Actor, id string) error {
 	return c.mendOutgoing(ctx, by, KindDiscardOutgoing, id, func(tx *sqldb.Tx, o *store.Outgoing, r *record) error {
 		r.before = o.Message
-		_, err := tx.Exec("DELETE FROM {outbox} WHERE id = ?", o.ID)
-		return err
+		return outboxTable.query(tx).Where("id = ?", o.ID).Delete(&model.Outgoing{}).Error
 	})
 }
 
 func (c *Client) mendOutgoing(ctx context.Context, by Actor, kind Kind, id string, action func(*sqldb.Tx, *store.Outgoing, *record) error) error {
-	return actOn(ctx, c, by, kind, store.Outbox, "message in the outbox", id, func(tx *sqldb.Tx, o *store.Outgoing) (*record, error) {
-		held, err := messageHeads.Select(tx, "WHERE id = ?", o.ID) // the end of a hold has the held row's id
+	return actOn(ctx, c, by, kind, outboxTable, "message in the outbox", id, func(tx *sqldb.Tx, o *store.Outgoing) (*record, error) {
+		held, err := parkedTable.heads(parkedTable.query(tx).Where("id = ?", o.ID)) // the end of a hold has the held row's id
 		switch {
 		case err != nil:
 			return nil, err

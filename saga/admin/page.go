@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"gorm.io/gorm"
+
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
 )
@@ -33,8 +35,8 @@ type Page[T any] struct {
 
 // A place is where a row sorts in its list.
 type place struct {
-	rank int64
-	id   store.ID
+	Rank int64    `gorm:"column:rank"`
+	ID   store.ID `gorm:"column:id"`
 }
 
 // An order is how a list is sorted: by a column, then by id.
@@ -47,40 +49,28 @@ func (o order) compare(a, b place) int {
 	if o.descending {
 		a, b = b, a
 	}
-	return cmp.Or(cmp.Compare(a.rank, b.rank), a.id.Compare(b.id))
+	return cmp.Or(cmp.Compare(a.Rank, b.Rank), a.ID.Compare(b.ID))
 }
 
-// A condition is a WHERE clause and its arguments.
-type condition struct {
-	text string
-	args []any
-}
-
-func where(text string, args ...any) condition { return condition{text, args} }
-
-func (c condition) and(text string, args ...any) condition {
-	return condition{c.text + " AND " + text, slices.Concat(c.args, args)}
-}
-
-// andText adds a clause about a filter's text, unless that is empty.
-func (c condition) andText(clause, text string) condition {
-	if text == "" {
-		return c
+// sort is the scope that puts rows in this order.
+func (o order) sort(query *gorm.DB) *gorm.DB {
+	if o.descending {
+		return query.Order(o.column + " DESC, id DESC")
 	}
-	return c.and(clause, asColumn(text))
+	return query.Order(o.column + ", id")
 }
 
-// asColumn makes any text an argument that PostgreSQL accepts.
-func asColumn(text string) string { return store.Clean(text, len(text)) }
-
-// contains is the clause for a column that has its argument in it.
-func contains(tx *sqldb.Tx, column string) string {
-	return tx.Pick("position(? IN "+column+") > 0", "instr("+column+", ?) > 0")
+// beyond narrows a query to the rows that sort after a place.
+func (o order) beyond(query *gorm.DB, at place) *gorm.DB {
+	if o.descending {
+		return query.Where("("+o.column+", id) < (?, ?)", at.Rank, at.ID)
+	}
+	return query.Where("("+o.column+", id) > (?, ?)", at.Rank, at.ID)
 }
 
-// list returns one page of the rows that meet any of the conditions, which must not overlap. It sorts
-// places, which an index holds, and then reads only the page's rows.
-func list[Row, View any](tx *sqldb.Tx, table sqldb.Table[Row], view func(*Row) View, o order, p Paging, anyOf ...condition) (Page[View], error) {
+// list returns one page of the rows that any of the queries finds, which must not overlap. It sorts
+// places, which an index holds, and then reads only the page's rows, without their bulky columns.
+func list[Model, Row, View any](tx *sqldb.Tx, t table[Model, Row], view func(*Row) View, o order, p Paging, anyOf ...*gorm.DB) (Page[View], error) {
 	limit := cmp.Or(p.Limit, DefaultLimit)
 	if limit < 0 || limit > MaxLimit {
 		return Page[View]{}, errorf(ErrInvalid, "the limit is %d, and must be from 1 to %d", limit, MaxLimit)
@@ -89,31 +79,26 @@ func list[Row, View any](tx *sqldb.Tx, table sqldb.Table[Row], view func(*Row) V
 	if err != nil {
 		return Page[View]{}, err
 	}
-	beyond, direction := ">", ""
-	if o.descending {
-		beyond, direction = "<", " DESC"
-	}
 	var places []place
-	for _, c := range anyOf {
+	for _, query := range anyOf {
 		if p.After != "" {
-			c = c.and("("+o.column+", id) "+beyond+" (?, ?)", after.rank, after.id)
+			query = o.beyond(query, after)
 		}
-		var at place
-		err := tx.Each([]any{&at.rank, &at.id}, func() { places = append(places, at) },
-			"SELECT "+o.column+", id FROM "+table.Name+" WHERE "+c.text+" ORDER BY "+o.column+direction+", id"+direction+" LIMIT ?",
-			append(slices.Clip(c.args), limit+1)...)
+		var found []place
+		err := query.Select(o.column + " AS rank, id").Scopes(o.sort).Limit(limit + 1).Find(&found).Error
 		if err != nil {
 			return Page[View]{}, err
 		}
+		places = append(places, found...)
 	}
 	slices.SortFunc(places, o.compare)
 	var page Page[View]
 	if len(places) > limit {
 		places = places[:limit]
-		page.Next = strconv.FormatInt(places[limit-1].rank, 10) + "_" + places[limit-1].id.String()
+		page.Next = strconv.FormatInt(places[limit-1].Rank, 10) + "_" + places[limit-1].ID.String()
 	}
-	ids := views(places, func(at *place) store.ID { return at.id })
-	rows, err := table.Select(tx, "WHERE id {in} ORDER BY "+o.column+direction+", id"+direction, ids)
+	ids := views(places, func(at *place) store.ID { return at.ID })
+	rows, err := t.heads(t.query(tx).Where(tx.In("id", ids)).Scopes(o.sort))
 	page.Items = views(rows, view)
 	return page, err
 }
@@ -123,21 +108,12 @@ func parsePlace(text string) (at place, err error) {
 		return at, nil
 	}
 	rank, id, _ := strings.Cut(text, "_")
-	if at.rank, err = strconv.ParseInt(rank, 10, 64); err == nil {
-		at.id, err = sqldb.ParseID(id)
+	at.Rank, err = strconv.ParseInt(rank, 10, 64)
+	if err == nil {
+		at.ID, err = sqldb.ParseID(id)
 	}
 	if err != nil {
 		return at, errorf(ErrInvalid, "%q does not mark the end of a page; start from the first", store.Clean(text, 60))
 	}
 	return at, nil
-}
-
-// without returns the table with stand-ins for bulky columns, which a list has no use for.
-func without[T any](table sqldb.Table[T], standIns map[string]string) sqldb.Table[T] {
-	columns := strings.Split(table.Columns, ", ")
-	for i, column := range columns {
-		columns[i] = cmp.Or(standIns[column], column)
-	}
-	table.Columns = strings.Join(columns, ", ")
-	return table
 }

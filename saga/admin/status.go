@@ -7,9 +7,13 @@ import (
 	"slices"
 	"time"
 
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
 	"github.com/sagabus/sagabus/internal/flowshape"
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
+	"github.com/sagabus/sagabus/persistence/model"
 )
 
 // Status is the counts and ages of all that a store holds.
@@ -117,8 +121,9 @@ func (c *Client) Status(ctx context.Context) (*Status, error) {
 			return nil, err
 		}
 		t := tally{tx, now, map[string]*Endpoint{}}
-		for _, step := range []func() error{t.descriptions, t.instances, t.parked, t.outbox} {
-			if err := step(); err != nil {
+		for _, step := range []func() error{t.descriptions, t.instances, t.parked, t.outbox, t.overdue} {
+			err := step()
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -157,11 +162,12 @@ func countOf(n, oldest int64) Count { return Count{Count: n, Oldest: store.Insta
 
 // countInstances counts them unless there is an estimate. It asks for the oldest apart, as that is
 // then the first row of the index.
-func (t tally) countInstances(c condition, estimate int64) (Count, error) {
-	n, oldest, from := estimate, int64(0), " FROM {instances} WHERE "+c.text
-	err := t.tx.Each([]any{&oldest}, nil, "SELECT coalesce(min(created), 0)"+from, c.args...)
+func countInstances(query *gorm.DB, estimate int64) (Count, error) {
+	query = reusable(query)
+	n, oldest := estimate, int64(0)
+	err := query.Select("coalesce(min(created), 0)").Find(&oldest).Error
 	if err == nil && estimate == 0 {
-		err = t.tx.Each([]any{&n}, nil, "SELECT count(*)"+from, c.args...)
+		err = query.Count(&n).Error
 	}
 	count := countOf(n, oldest)
 	count.Estimated = estimate != 0
@@ -202,17 +208,19 @@ func (t tally) instances() error {
 			if !shelf.isRest {
 				estimate = estimates[sagaStatus{name, shelf.status}]
 			}
-			n, err := t.countInstances(shelf.condition, estimate)
+			n, err := countInstances(shelf.query, estimate)
 			if err != nil {
 				return err
 			}
-			if s.Instances.add(n); !shelf.isRest {
+			s.Instances.add(n)
+			if !shelf.isRest {
 				s.Statuses = append(s.Statuses, StatusCount{shelf.status, n})
 			}
 		}
 		slices.SortStableFunc(s.Statuses, func(a, b StatusCount) int { return cmp.Compare(b.Count.Count, a.Count.Count) })
 		if s.IsWorkflow {
-			if s.Stuck, err = t.countInstances(name.stuck(), 0); err != nil {
+			s.Stuck, err = countInstances(name.stuck(t.tx), 0)
+			if err != nil {
 				return err
 			}
 		}
@@ -222,48 +230,74 @@ func (t tally) instances() error {
 	return nil
 }
 
+// A countRow is one group of a query that counts messages. It has the columns that were grouped by.
+type countRow struct {
+	State    State  `gorm:"column:state"`
+	Endpoint string `gorm:"column:endpoint"`
+	Saga     string `gorm:"column:saga"`
+	Count    int64  `gorm:"column:count"`
+	Oldest   int64  `gorm:"column:oldest"`
+}
+
 func (t tally) parked() error {
-	var state State
-	var name sagaName
-	var n, oldest int64
-	return t.tx.Each([]any{&state, &name.endpoint, &name.saga, &n, &oldest}, func() {
-		count := countOf(n, oldest)
-		if t.endpoint(name.endpoint).of(state).add(count); name.saga != "" {
-			t.saga(name).of(state).add(count)
+	var rows []countRow
+	err := parkedTable.query(t.tx).Select("state, endpoint, saga, count(*) AS count, min(parked) AS oldest").
+		Group("state, endpoint, saga").Find(&rows).Error
+	for _, row := range rows {
+		count := countOf(row.Count, row.Oldest)
+		t.endpoint(row.Endpoint).of(row.State).add(count)
+		if row.Saga != "" {
+			t.saga(sagaName{row.Endpoint, row.Saga}).of(row.State).add(count)
 		}
-	}, "SELECT state, endpoint, saga, count(*), min(parked) FROM {parked} GROUP BY state, endpoint, saga")
+	}
+	return err
 }
 
 func (t tally) outbox() error {
-	senders, err := distinct(t.tx, "{outbox}", "endpoint", where("true"), unlimited)
+	senders, err := distinct(outboxTable.query(t.tx), "endpoint", unlimited)
 	if err != nil {
 		return err
 	}
 	for _, name := range senders {
 		t.endpoint(name)
 	}
-	var name string
-	var n, oldest int64
-	add := func(to func(*Endpoint) *Count, query string, args ...any) error {
-		return t.tx.Each([]any{&name, &n, &oldest}, func() { to(t.endpoint(name)).add(countOf(n, oldest)) }, query, args...)
-	}
 	// The concatenation keeps the planner off the index of all rows.
-	err = add(func(e *Endpoint) *Count { return &e.Refused }, "SELECT endpoint || '', count(*), min(created) FROM {outbox} WHERE refusals > 0 GROUP BY 1")
-	if err != nil {
-		return err
+	byEndpoint := clause.GroupBy{Columns: []clause.Column{{Name: "endpoint || ''", Raw: true}}}
+	var rows []countRow
+	err = refused(t.tx).Select("endpoint || '' AS endpoint, count(*) AS count, min(created) AS oldest").Clauses(byEndpoint).Find(&rows).Error
+	for _, row := range rows {
+		t.endpoint(row.Endpoint).Refused.add(countOf(row.Count, row.Oldest))
 	}
-	// What was due at once has no time in due, and has been due since it was written.
-	limit := int64(t.now.Add(-OverdueAfter))
-	for _, endpoint := range slices.Collect(maps.Keys(t.endpoints)) {
-		for table, written := range map[string]string{"{outbox}": "created", "{parked}": "parked"} {
-			err := add(func(e *Endpoint) *Count { return &e.Overdue },
-				"SELECT endpoint, count(*), min(due) FROM "+table+" WHERE endpoint = ? AND due > 0 AND due > 1 AND due < ? GROUP BY endpoint "+
-					"UNION ALL SELECT endpoint, count(*), min("+written+") FROM "+table+" WHERE endpoint = ? AND due > 0 AND due = 1 AND "+written+" < ? GROUP BY endpoint",
-				endpoint, limit, endpoint, limit)
-			if err != nil {
-				return err
-			}
+	return err
+}
+
+func (t tally) overdue() error {
+	for _, e := range t.endpoints {
+		err := t.addOverdue(e, outboxTable.query(t.tx), "created")
+		if err != nil {
+			return err
 		}
+		err = t.addOverdue(e, parkedTable.query(t.tx), "parked")
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addOverdue counts the endpoint's overdue messages in one table. What was due at once has 1 in due,
+// and has been due since the time in the column written.
+func (t tally) addOverdue(e *Endpoint, messages *gorm.DB, written string) error {
+	// "due > 0" is the condition of the index on parked messages.
+	waiting := reusable(messages.Where("endpoint = ? AND due > 0", e.Name).Group("endpoint"))
+	limit := int64(t.now.Add(-OverdueAfter))
+	for since, condition := range map[string]string{"due": "due > 1", written: "due = 1"} {
+		var row countRow
+		err := waiting.Select("count(*) AS count, min("+since+") AS oldest").Where(condition).Where(since+" < ?", limit).Find(&row).Error
+		if err != nil {
+			return err
+		}
+		e.Overdue.add(countOf(row.Count, row.Oldest))
 	}
 	return nil
 }
@@ -288,14 +322,16 @@ func (c *Client) Activity(ctx context.Context, endpoint string, span time.Durati
 		for i := range minutes {
 			minutes[i].Start = first.Add(time.Duration(i) * time.Minute)
 		}
-		recent := where("expires >= ?", int64(store.At(first).Add(store.ActivityLife))).andText("endpoint = ?", endpoint)
-		var start int64
-		var m Minute
-		return minutes, tx.Each([]any{&start, &m.Handled, &m.Retried, &m.Dead}, func() {
-			m.Start = store.Instant(start).Time()
-			if i := int(m.Start.Sub(first) / time.Minute); i >= 0 && i < len(minutes) {
-				minutes[i] = m
+		var sums []model.Activity
+		err := tx.Table("activity").Select("minute, sum(handled) AS handled, sum(retried) AS retried, sum(dead) AS dead").
+			Where("expires >= ?", int64(store.At(first).Add(store.ActivityLife))).Scopes(filter("endpoint", endpoint)).
+			Group("minute").Find(&sums).Error
+		for _, sum := range sums {
+			start := store.Instant(sum.Minute).Time()
+			if i := int(start.Sub(first) / time.Minute); i >= 0 && i < len(minutes) {
+				minutes[i] = Minute{start, sum.Handled, sum.Retried, sum.Dead}
 			}
-		}, "SELECT minute, sum(handled), sum(retried), sum(dead) FROM {activity} WHERE "+recent.text+" GROUP BY minute", recent.args...)
+		}
+		return minutes, err
 	})
 }

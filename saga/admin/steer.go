@@ -113,7 +113,7 @@ func instanceRecord(row *store.Instance) *record {
 
 // steer changes a locked instance as a handler would, so a lane that has it loaded loses and runs again.
 func (c *Client) steer(ctx context.Context, by Actor, kind Kind, instanceID string, edit func(*sqldb.Tx, *store.Draft, *record) error) error {
-	return actOn(ctx, c, by, kind, store.Instances, "live instance", instanceID, func(tx *sqldb.Tx, row *store.Instance) (*record, error) {
+	return actOn(ctx, c, by, kind, instanceTable, "live instance", instanceID, func(tx *sqldb.Tx, row *store.Instance) (*record, error) {
 		all, err := readCatalog(tx)
 		if err != nil {
 			return nil, err

@@ -3,8 +3,9 @@ package admin
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
+
+	"gorm.io/gorm"
 
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
@@ -88,17 +89,19 @@ func (t *teller) tell(key store.Key) (_ *Story, err error) {
 		s.Ending = &Ending{key.Ended.Time(), key.Outcome, key.State == store.Closed, key.MessageID}
 	}
 	keys := []store.ID{key.ID}
-	live, err := store.Instances.Select(t.tx, "WHERE id = ?", key.Instance)
+	live, err := instanceTable.find(instanceTable.query(t.tx).Where("id = ?", key.Instance))
 	if err != nil {
 		return nil, err
 	}
 	if len(live) > 0 {
 		s.Endpoint, s.Saga, s.Instance, keys = live[0].Endpoint, live[0].Saga, new(viewInstance(&live[0])), live[0].KeyIDs()
-		if s.Workflow = t.catalog.workflowOf(&live[0]); key.ID.IsZero() && len(keys) > 0 {
+		s.Workflow = t.catalog.workflowOf(&live[0])
+		if key.ID.IsZero() && len(keys) > 0 {
 			s.Key = s.Instance.Keys[0]
 		}
 	}
-	if err := t.gather(s, key.Instance, keys); err != nil {
+	err = t.gather(s, key.Instance, keys)
+	if err != nil {
 		return nil, err
 	}
 	if s.Instance == nil && s.Ending == nil {
@@ -106,7 +109,8 @@ func (t *teller) tell(key store.Key) (_ *Story, err error) {
 			return nil, nil
 		}
 		if key.ID.IsZero() {
-			if err := t.recallEnding(s, key.Instance); err != nil {
+			err = t.recallEnding(s, key.Instance)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -118,28 +122,32 @@ func (t *teller) tell(key store.Key) (_ *Story, err error) {
 
 // gather adds all that leads to the instance, which may be zero, or to the keys.
 func (t *teller) gather(s *Story, instance store.ID, keys []store.ID) (err error) {
+	parked, actions := reusable(parkedTable.query(t.tx)), reusable(auditTable.query(t.tx))
+	toKeys, toInstance := t.tx.In("key_id", keys), gorm.Expr("instance = ?", instance)
 	// The ids of an instance's messages start with its own and a colon, and ; is the next character.
-	sent := where("message_id > ? AND message_id < ?", instance.String()+":", instance.String()+";")
-	toKeys, toInstance := where("key_id {in}", keys), where("instance = ?", instance)
-	if s.Messages, s.MessageCount, err = parkedAmong(t.tx, toKeys, toInstance, sent); err != nil {
+	sent := gorm.Expr("message_id > ? AND message_id < ?", instance.String()+":", instance.String()+";")
+	s.Messages, s.MessageCount, err = parkedAmong(t.tx, parked.Where(toKeys), parked.Where(toInstance), parked.Where(sent))
+	if err != nil {
 		return err
 	}
-	if s.Actions, err = actionsAmong(t.tx, toKeys, toInstance); err != nil {
+	s.Actions, err = actionsAmong(t.tx, actions.Where(toKeys), actions.Where(toInstance))
+	if err != nil {
 		return err
 	}
-	if s.History, err = history(t.tx, instance, Paging{}); err != nil {
+	s.History, err = history(t.tx, instance, Paging{})
+	if err != nil {
 		return err
 	}
-	refused, err := list(t.tx, outgoingHeads, viewOutgoing, oldestOutgoing, Paging{}, where("refused_sender = ?", instance))
-	s.Refused = refused.Items
+	page, err := list(t.tx, outboxTable, viewOutgoing, oldestOutgoing, Paging{}, outboxTable.query(t.tx).Where("refused_sender = ?", instance))
+	s.Refused = page.Items
 	return err
 }
 
 // recallEnding fills in what it can of an ended instance that was asked for by its id.
 func (t *teller) recallEnding(s *Story, instance store.ID) error {
 	s.Ending = &Ending{}
-	marks, err := store.Keys.Select(t.tx, `WHERE id IN (SELECT key_id FROM {parked} WHERE instance = ?
-		UNION SELECT key_id FROM {audit} WHERE instance = ?) AND instance = ? LIMIT 1`, instance, instance, instance)
+	toInstance := gorm.Expr("instance = ?", instance)
+	marks, err := keyTable.find(keyTable.query(t.tx).Where("id IN (?)", keyIDsWhere(t.tx, toInstance)).Where(toInstance).Limit(1))
 	if err != nil {
 		return err
 	}
@@ -148,37 +156,29 @@ func (t *teller) recallEnding(s *Story, instance store.ID) error {
 		s.Ending = &Ending{mark.Ended.Time(), mark.Outcome, mark.State == store.Closed, mark.MessageID}
 		return nil
 	}
-	last, err := store.History.Select(t.tx, "WHERE instance = ? ORDER BY revision DESC, id DESC LIMIT 1", instance)
+	last, err := historyTable.find(historyTable.query(t.tx).Where(toInstance).Order("revision DESC, id DESC").Limit(1))
 	for _, e := range last {
-		if s.Endpoint, s.Saga = e.Endpoint, e.Saga; e.Ending != "" {
+		s.Endpoint, s.Saga = e.Endpoint, e.Saga
+		if e.Ending != "" {
 			s.Ending = &Ending{e.At.Time(), e.Status, e.Ending == store.Closed, e.MessageID}
 		}
 	}
 	return err
 }
 
-// union is the clause for the table's rows that meet any of the conditions, each by its own index.
-func union(table string, anyOf []condition) condition {
-	var args []any
-	selects := views(anyOf, func(c *condition) string {
-		args = append(args, c.args...)
-		return "SELECT id FROM " + table + " WHERE " + c.text
-	})
-	return where("id IN ("+strings.Join(selects, " UNION ")+")", args...)
-}
-
-// parkedAmong returns the latest of the messages that meet any of the conditions, and how many do.
-func parkedAmong(tx *sqldb.Tx, anyOf ...condition) (_ []Message, count int, err error) {
-	c := union("{parked}", anyOf)
-	page, err := list(tx, messageHeads, viewMessage, order{"arrival", true}, Paging{}, c)
-	if count = len(page.Items); err == nil && page.Next != "" {
-		err = tx.Each([]any{&count}, nil, "SELECT count(*) FROM {parked} WHERE "+c.text, c.args...)
+// parkedAmong returns the latest of the messages that any of the queries finds, and how many there are.
+func parkedAmong(tx *sqldb.Tx, anyOf ...*gorm.DB) ([]Message, int, error) {
+	matching := reusable(parkedTable.query(tx).Where(idAmong(anyOf)))
+	page, err := list(tx, parkedTable, viewMessage, order{"arrival", true}, Paging{}, matching)
+	count := int64(len(page.Items))
+	if err == nil && page.Next != "" {
+		err = matching.Count(&count).Error
 	}
 	slices.Reverse(page.Items)
-	return page.Items, count, err
+	return page.Items, int(count), err
 }
 
-func actionsAmong(tx *sqldb.Tx, anyOf ...condition) ([]Action, error) {
-	page, err := list(tx, recordHeads, viewAction, newestRecord, Paging{}, union("{audit}", anyOf))
+func actionsAmong(tx *sqldb.Tx, anyOf ...*gorm.DB) ([]Action, error) {
+	page, err := list(tx, auditTable, viewAction, newestRecord, Paging{}, auditTable.query(tx).Where(idAmong(anyOf)))
 	return page.Items, err
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"gorm.io/gorm"
+
 	"github.com/sagabus/sagabus/internal/flowshape"
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
@@ -103,8 +105,8 @@ func viewSteps(outlines []workflow.Outline, marks map[string]flowshape.Mark, fra
 }
 
 // stuck narrows the instances of a workflow to those that are stuck. The character after a space is !.
-func (n sagaName) stuck() condition {
-	return n.instances().and("status > ? AND status < ?", flowshape.LabelStuck, strings.TrimSpace(flowshape.LabelStuck)+"!")
+func (n sagaName) stuck(tx *sqldb.Tx) *gorm.DB {
+	return n.instances(tx).Where("status > ? AND status < ?", flowshape.LabelStuck, strings.TrimSpace(flowshape.LabelStuck)+"!")
 }
 
 // labelsAt returns the statuses of instances that are at a step, given by name or by address, or inside it.
@@ -161,7 +163,7 @@ func (c *Client) RetryWorkflow(ctx context.Context, by Actor, instanceID string)
 
 // ask leaves a control message in the store, since an operator could not sign one for the queue.
 func (c *Client) ask(ctx context.Context, by Actor, kind Kind, instanceID string, request func(*store.Instance, *Workflow) (transport.Message, error)) error {
-	return actOn(ctx, c, by, kind, store.Instances, "live instance", instanceID, func(tx *sqldb.Tx, row *store.Instance) (*record, error) {
+	return actOn(ctx, c, by, kind, instanceTable, "live instance", instanceID, func(tx *sqldb.Tx, row *store.Instance) (*record, error) {
 		all, err := readCatalog(tx)
 		if err != nil {
 			return nil, err
