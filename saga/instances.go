@@ -159,7 +159,8 @@ func (i Instances[D]) History(ctx context.Context, instanceID string) ([]History
 	}
 	var rows []store.Entry
 	err = i.read(ctx, func(tx *sqldb.Tx) error {
-		rows, err = store.History.Select(tx, "WHERE instance = ? AND endpoint = ? AND saga = ? ORDER BY revision, id", id, i.endpoint, i.saga.name)
+		query := tx.Table("history").Where("instance = ? AND endpoint = ? AND saga = ?", id, i.endpoint, i.saga.name).Order("revision, id")
+		rows, err = store.FindAs(query, store.EntryOf)
 		return err
 	})
 	if err != nil {
@@ -173,7 +174,8 @@ func (i Instances[D]) History(ctx context.Context, instanceID string) ([]History
 		for _, sent := range row.Sent {
 			entry.Sent = append(entry.Sent, RecordedMessage{sent.ID, sent.Type, sent.Body})
 		}
-		if _, err := i.saga.load(row.Version, row.Data, &entry.Data); err != nil {
+		_, err := i.saga.load(row.Version, row.Data, &entry.Data)
+		if err != nil {
 			return nil, err
 		}
 	}

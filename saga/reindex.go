@@ -10,6 +10,7 @@ import (
 	"github.com/sagabus/sagabus/internal/engine"
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
+	"github.com/sagabus/sagabus/persistence/model"
 )
 
 const (
@@ -30,17 +31,16 @@ func (i Instances[D]) Reindex(ctx context.Context) (changed int, err error) {
 	var failures []error
 	// The concatenation keeps the planner on the primary key, which is in the order that we want.
 	for after := (store.ID{15: 1}); ; {
-		var id store.ID
 		var page []store.ID
 		err := i.store.DB().Read(ctx, func(tx *sqldb.Tx) error {
-			return tx.Each([]any{&id}, func() { page = append(page, id) },
-				"SELECT id FROM {instances} WHERE id > ? AND endpoint || '' = ? AND saga = ? ORDER BY id LIMIT ?", after, i.endpoint, i.saga.name, reindexPage)
+			return tx.Table("instances").Model(&model.Instance{}).Where("id > ? AND endpoint || '' = ? AND saga = ?", after, i.endpoint, i.saga.name).
+				Order("id").Limit(reindexPage).Pluck("id", &page).Error
 		})
 		if err == nil && len(page) == 0 {
 			break
 		}
 		if err == nil {
-			after = id
+			after = page[len(page)-1]
 			err = i.reindexPage(ctx, page, &changed, &failures)
 		}
 		if err != nil {

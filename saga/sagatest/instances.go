@@ -29,7 +29,7 @@ func Instances[D any](f *Fixture, definition *saga.Definition[D]) Found[*saga.Sn
 
 func (f *Fixture) instanceRows() (rows []store.Instance, err error) {
 	err = f.rows().DB().Read(context.Background(), func(tx *sqldb.Tx) error {
-		rows, err = store.Instances.Select(tx, "ORDER BY created, id")
+		rows, err = store.FindAs(tx.Table("instances").Order("created, id"), store.InstanceOf)
 		return err
 	})
 	return rows, err

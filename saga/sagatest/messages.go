@@ -167,7 +167,7 @@ func parked[M handler.Message](f *Fixture, state string) Messages[M] {
 
 func (f *Fixture) parkedRows() (rows []store.Parked, err error) {
 	err = f.rows().DB().Read(context.Background(), func(tx *sqldb.Tx) error {
-		rows, err = store.ParkedMessages.Select(tx, "ORDER BY arrival, id")
+		rows, err = store.FindAs(tx.Table("parked").Order("arrival, id"), store.ParkedOf)
 		return err
 	})
 	return rows, err
