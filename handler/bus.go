@@ -32,7 +32,8 @@ type Config struct {
 
 	// Retry is the policy of handlers that have none of their own.
 	Retry Retry
-	// Deadline ends the context of an attempt. The default is 1 minute.
+	// Deadline ends the context of an attempt, and 2 seconds later its transaction. It does not run while
+	// the handler waits for a connection in [DB]. The default is 1 minute.
 	Deadline time.Duration
 	// Concurrency is how many messages are handled at once. The default is 256.
 	Concurrency int
@@ -84,8 +85,8 @@ type Bus struct {
 	engine *engine.Engine
 }
 
-// NewBus checks the handlers and returns a bus that is ready to send and to run. It does no I/O, and
-// reports every mistake that it finds.
+// NewBus checks the handlers and returns a bus that is ready to send and to run. It contacts neither
+// the store nor the transport, and reports every mistake that it finds.
 func NewBus(config Config, handlers ...Handler) (*Bus, error) {
 	bus, err := newBus(config, handlers)
 	if err != nil {
@@ -121,7 +122,7 @@ func newBus(c Config, handlers []Handler) (*Bus, error) {
 	bus.engine = engine.New(engine.Config{
 		Endpoint: c.Queue, Topics: router.topics, Description: router.description, Store: sender.store, Transport: c.Transport,
 		Route: router.route, Wrap: bus.wrap, Discard: registry.Discard,
-		Window: c.Prefetch, Concurrency: c.Concurrency, Retention: c.Retention, DeployWait: c.DeployWait, StopTimeout: c.StopTimeout,
+		Window: c.Prefetch, Concurrency: c.Concurrency, Limits: router.limits, Retention: c.Retention, DeployWait: c.DeployWait, StopTimeout: c.StopTimeout,
 	}, sender.monitor, sender.relay)
 	if registry.Started != nil {
 		registry.Started(bus.engine)
@@ -134,8 +135,9 @@ func (b *Bus) wrap(ctx context.Context, a *engine.Attempt, run func(context.Cont
 }
 
 // Run handles messages until ctx ends, and rides out any outage of the transport or the database.
-// It then lets running handlers finish, commits, sends what they sent, and returns nil. It fails at
-// once only if the transport refuses the bus from the start, as for a wrong password. A bus runs once.
+// It then stores what it has received, lets running handlers finish, commits, sends what they sent,
+// and returns nil. It fails at once only if the transport refuses the bus from the start, as for a
+// wrong password. A bus runs once.
 func (b *Bus) Run(ctx context.Context) error { return b.engine.Run(ctx) }
 
 // Ready is closed once the running bus has its queue and subscriptions, and has begun to receive.
@@ -160,16 +162,17 @@ func (b *Bus) SendLocal(ctx context.Context, message Message, options ...SendOpt
 
 // Stats counts what a bus has done since it was made.
 type Stats struct {
-	Handled    int64 // messages whose handlers committed
-	Retried    int64 // failed attempts that another followed
-	Conflicts  int64 // times that an instance's messages ran again through no fault of theirs
-	Duplicates int64 // dropped, as their id had been seen
-	Void       int64 // timeouts dropped, as they were no longer pending
-	Held       int64
-	Late       int64
-	Dead       int64
-	Postponed  int64 // times that a message was left for another build
-	Sent       int64 // from the outbox
+	Handled      int64 // messages whose handlers committed
+	Retried      int64 // failed attempts that another followed
+	Conflicts    int64 // times that an instance's messages ran again through no fault of theirs
+	Duplicates   int64 // dropped, as their id and name had been seen
+	Void         int64 // timeouts dropped, as they were no longer pending
+	Held         int64
+	Late         int64
+	Dead         int64
+	Postponed    int64 // times that a message was left for another build
+	SteppedAside int64 // times that a handler returned [TryLater]
+	Sent         int64 // from the outbox
 }
 
 // Stats returns the counts of this process.
@@ -178,6 +181,6 @@ func (b *Bus) Stats() Stats {
 	return Stats{
 		Handled: n(engine.Handled), Retried: n(engine.Retried), Conflicts: n(engine.Conflict), Duplicates: n(engine.Duplicate),
 		Void: n(engine.Void), Held: n(engine.Held), Late: n(engine.Late), Dead: n(engine.Dead),
-		Postponed: n(engine.Postponed), Sent: n(engine.Sent),
+		Postponed: n(engine.Postponed), SteppedAside: n(engine.SteppedAside), Sent: n(engine.Sent),
 	}
 }

@@ -24,7 +24,7 @@ const sentTimeLayout = "2006-01-02T15:04:05.0000000-07:00"
 type SendOption func(*transport.Outgoing)
 
 // WithID chooses the message's id, such as that of the webhook call that it stands for. An endpoint
-// handles an id once, whatever the message's type. A reply to such a message needs a correlation
+// handles a message once for each id and name. A reply to such a message needs a correlation
 // rule to find its saga.
 func WithID(id string) SendOption { return WithHeader(transport.HeaderID, id) }
 

@@ -208,7 +208,7 @@ func TestStopLetsRunningHandlersFinishAndStartsNoOthers(t *testing.T) {
 		stop()
 		gate.Open()
 		rig.Must(t, rig.Await(t, stopped, "the stop"))
-		rig.Equal(t, "sent, and rows left", []int{len(w.Wire("pong")), w.Count("{outbox}") + w.Count("{parked}")}, []int{5, 0})
+		rig.Equal(t, "sent, unsent and stored", []int{len(w.Wire("pong")), w.Count("{outbox}"), len(w.Parked(store.Waiting))}, []int{5, 0, 3})
 		rig.Fails(t, bus.Run(t.Context()), "runs once")
 
 		next := w.Start(once, handler.Handle(echo))

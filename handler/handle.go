@@ -3,6 +3,7 @@ package handler
 import (
 	"context"
 	"errors"
+	"reflect"
 	"time"
 
 	"github.com/sagabus/sagabus/internal/engine"
@@ -68,6 +69,9 @@ func plain[M Message](kind wiring.Kind, handle func(context.Context, *Scope, M) 
 		if err == nil && handle == nil {
 			err = errors.New("the handler of " + types[0].Name + " is nil")
 		}
+		if err == nil && settings.Handler != "" {
+			err = wiring.CheckName("the handler name", settings.Handler)
+		}
 		if err != nil {
 			r.Errors = append(r.Errors, err)
 			return
@@ -83,7 +87,7 @@ func plain[M Message](kind wiring.Kind, handle func(context.Context, *Scope, M) 
 			return true, nil
 		}
 		for _, t := range types {
-			r.Routes = append(r.Routes, wiring.Route{Kind: kind, MessageType: t, Options: settings, Subscribe: kind == wiring.Ordinary, Bind: bind})
+			r.Routes = append(r.Routes, wiring.Route{Kind: kind, MessageType: t, Options: settings, Subscribe: kind == wiring.Ordinary, Func: reflect.ValueOf(handle).Pointer(), Bind: bind})
 		}
 	})
 }
@@ -99,6 +103,11 @@ func For(types ...Message) Option {
 		}
 	}
 }
+
+// Named gives a plain handler a name, by which the store remembers that it has failed for good while
+// its [OnFailure] has yet to succeed. Keep the name from build to build. Without one, that is remembered
+// only by the same program with the same order of handlers, and any other runs the handler again.
+func Named(name string) Option { return func(o *wiring.Options) { o.Handler = name } }
 
 // WithRetry gives the handler a policy in place of the bus's. Fields left zero are the bus's.
 func WithRetry(policy Retry) Option {

@@ -3,6 +3,7 @@ package handler
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/sagabus/sagabus/internal/engine"
@@ -14,7 +15,7 @@ type Retry struct {
 	// Attempts is how many runs there are in all. The default is 10; 1 means no retry.
 	Attempts int
 	// Immediate is how many retries follow at once. The default is 2; a negative number means none.
-	// The later ones wait in the store, while the instance's other messages go on.
+	// The later ones wait in the store, and so do the instance's later messages.
 	Immediate int
 	// Delay is the first wait, 5 seconds by default. Each is twice the last, less up to a quarter.
 	Delay time.Duration
@@ -62,4 +63,12 @@ func Unsupported(err error) error {
 		return nil
 	}
 	return &engine.Fault{Err: err, Unsupported: true}
+}
+
+// TryLater returns the error by which a handler steps aside: nothing that it did has any effect, no
+// attempt is spent, and the message is tried again after so long. Its instance's later messages pass it
+// meanwhile, so this is how to wait for one of them. There is no limit on how often a handler may do so.
+func TryLater(after time.Duration) error {
+	after = max(after, time.Millisecond)
+	return &engine.Fault{Err: fmt.Errorf("its handler asked to be tried again after %s", after), Later: after}
 }

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -33,21 +32,22 @@ type router struct {
 	retry       engine.Retry
 	deadline    time.Duration
 	types       map[string]*routedType // by every name
+	limits      map[string]int         // by current name
 	topics      []string
 	description store.Description
 }
 
 type routedType struct {
 	name   string
+	names  []store.Name // that and the former ones
 	goType reflect.Type
 	routes []namedRoute // with Retry and Deadline filled in
-	limit  int
 }
 
 // newRouter adds the mistakes that it finds to the registry's.
 func newRouter(c Config, sender *Sender, registry *wiring.Registry[Scope]) *router {
 	r := &router{
-		sender: sender, retry: engine.Retry(c.Retry), deadline: c.Deadline, types: map[string]*routedType{},
+		sender: sender, retry: engine.Retry(c.Retry), deadline: c.Deadline, types: map[string]*routedType{}, limits: map[string]int{},
 		topics: slices.Clone(c.Topics), description: store.Description{Sagas: registry.Sagas, Retention: c.Retention},
 	}
 	for _, route := range registry.Routes {
@@ -59,6 +59,14 @@ func newRouter(c Config, sender *Sender, registry *wiring.Registry[Scope]) *rout
 		t := r.types[route.Name]
 		if route.Kind == wiring.Failure && t != nil && !t.has(wiring.Ordinary) && !t.has(wiring.Timeout) {
 			registry.Errorf("%s has a failure handler, but no handler that could fail", route.Name)
+		}
+	}
+	for name, t := range r.types {
+		if name != t.name {
+			continue
+		}
+		if err := t.nameTargets(); err != nil {
+			registry.Errors = append(registry.Errors, err)
 		}
 	}
 	r.topics = slices.Compact(slices.Sorted(slices.Values(r.topics)))
@@ -81,16 +89,18 @@ func (r *router) add(route wiring.Route) error {
 		if other := r.types[name]; other != nil && other.goType != route.Go {
 			return fmt.Errorf("%s and %s are both called %q; give each its own MessageName", other.goType, route.Go, name)
 		}
-		r.types[name] = t
+		if r.types[name] == nil {
+			r.types[name], t.names = t, append(t.names, store.NameOf(name))
+		}
 	}
 	retry, err := Retry(*cmp.Or(route.Retry, &engine.Retry{})).or(Retry(r.retry))
 	if err != nil {
 		return fmt.Errorf("the handler of %s: %w", route.Name, err)
 	}
 	route.Retry, route.Deadline = (*engine.Retry)(&retry), cmp.Or(route.Deadline, r.deadline)
-	t.routes = append(t.routes, namedRoute{route, t.nameFor(route)})
+	t.routes = append(t.routes, namedRoute{Route: route})
 	if route.Limit > 0 {
-		t.limit = min(route.Limit, cmp.Or(t.limit, route.Limit))
+		r.limits[t.name] = min(route.Limit, cmp.Or(r.limits[t.name], route.Limit))
 	}
 	if route.Subscribe {
 		r.topics = append(r.topics, names...)
@@ -99,25 +109,6 @@ func (r *router) add(route wiring.Route) error {
 		r.description.Messages = append(r.description.Messages, route.Name)
 	}
 	return nil
-}
-
-// A namedRoute has the name of its targets: its saga's, or its place among the type's plain handlers.
-type namedRoute struct {
-	wiring.Route
-	target string
-}
-
-func (t *routedType) nameFor(route wiring.Route) string {
-	if route.Saga != "" {
-		return "saga " + route.Saga
-	}
-	place := 1
-	for _, other := range t.routes {
-		if other.Saga == "" && other.Kind == route.Kind {
-			place++
-		}
-	}
-	return "handler " + strconv.Itoa(place)
 }
 
 func (t *routedType) has(kind wiring.Kind) bool {
@@ -136,6 +127,8 @@ func (r *router) route(m *engine.Message, plan *engine.Plan) error {
 	if m.Headers[wiring.HeaderTimeoutOf] != "" {
 		// Not admitted like others, so it must not be able to use up their ids.
 		kind, plan.Identity = wiring.Timeout, "timeout\x00"+m.ID()
+		plan.Timeout.Instance, _ = sqldb.ParseID(m.Headers[wiring.HeaderTimeoutOf])
+		plan.Timeout.Token, _ = sqldb.ParseID(m.ID())
 	} else if !m.Admitted {
 		if err := admit(r.sender.middleware, m); err != nil {
 			plan.Unadmitted = true
@@ -158,11 +151,15 @@ func (r *router) route(m *engine.Message, plan *engine.Plan) error {
 	case t == nil:
 		return engine.Unsupportedf("no handler takes messages of type %s", store.Clean(m.Type(), transport.MaxNameSize))
 	}
-	plan.Name, plan.Limit = t.name, t.limit
+	plan.Name, plan.Names = t.name, t.names
+	if r.limits[t.name] > 0 {
+		plan.Gate = t.name
+	}
+	m.Failures = slices.DeleteFunc(m.Failures, t.cannotPlace)
 	return r.bind(m, t, kind, plan)
 }
 
-// keepUntil plans to put a message that Rebus has deferred in our outbox. It comes back under its id.
+// keepUntil plans to keep a message that Rebus has deferred in the store. It comes back under its id.
 func (r *router) keepUntil(m *engine.Message, until string, plan *engine.Plan) error {
 	due, err := time.Parse(time.RFC3339Nano, until)
 	if err != nil {

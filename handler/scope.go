@@ -78,10 +78,14 @@ func (s *Scope) Reply(message Message, options ...SendOption) string {
 func (s *Scope) Envelope() Envelope { return envelopeOf(s.attempt.Message, s.attempt.Number) }
 
 // IdempotencyKey returns a UUID for a call to the outside world. It is the same in every run of this
-// handler for this message id, in any process, and differs between sagas and between purposes, such
+// handler for this message, in any process, and differs between sagas and between purposes, such
 // as "charge" and "refund". Plain handlers of one message need a purpose each.
 func (s *Scope) IdempotencyKey(purpose string) string {
-	key := sqldb.Hash("idempotency", s.sender.name, s.attempt.ID(), s.saga, purpose).String()
+	parts := []string{"idempotency", s.sender.name, s.attempt.ID(), s.saga, purpose}
+	if s.attempt.Namesake {
+		parts = append(parts, s.attempt.Type())
+	}
+	key := sqldb.Hash(parts...).String()
 	s.attempt.ClaimKey(key, purpose)
 	return key
 }
@@ -99,8 +103,12 @@ func (s *Scope) record(d dispatch) string {
 	}
 	if row.Queue == s.sender.queue && row.Headers[wiring.HeaderUnwantedBy] != "" {
 		s.attempt.PassOn(row.Message, s.saga, s.instance)
-	} else if err := s.attempt.Send(row); err != nil {
-		s.sender.log.Error("a message was not sent", "type", row.Type(), "error", err)
+		return row.Message.ID()
+	}
+	if err := s.attempt.Send(row); err != nil {
+		if errors.Is(err, engine.ErrAttemptOver) { // any other fails the attempt, and is logged with that
+			s.sender.log.Error("a message was not sent", "type", row.Type(), "error", err)
+		}
 		return ""
 	}
 	return row.Message.ID()

@@ -93,14 +93,25 @@ func (s *Sender) deliver(ctx context.Context, row *store.Outgoing, handling *eng
 	defer s.relay.Nudge()
 	switch {
 	case !s.inTx:
-		return s.store.DB().Write(ctx, func(tx *sqldb.Tx) error { return s.store.Enqueue(tx, s.name, row) })
+		return s.store.DB().Write(ctx, func(tx *sqldb.Tx) error { return s.enqueue(tx, row) })
 	case s.tx == nil:
 		return errors.New("the transaction given to In is nil")
 	case s.tx.Error != nil:
 		return s.tx.Error
 	default:
-		return s.store.Enqueue(s.store.DB().Join(ctx, s.tx), s.name, row)
+		return s.enqueue(s.store.DB().Join(ctx, s.tx), row)
 	}
+}
+
+// enqueue puts a message in the outbox, unless the bus defers it to itself. That one never leaves the store.
+func (s *Sender) enqueue(tx *sqldb.Tx, row *store.Outgoing) error {
+	if row.Due == store.Immediately || s.queue == "" || row.Queue != s.queue {
+		return s.store.Enqueue(tx, s.name, row)
+	}
+	change := s.store.NewChange(s.queue, 0)
+	change.Defer(row, engine.UserOf(s.transport))
+	_, err := s.store.Write(tx, []*store.Change{change}, store.CommitOptions{})
+	return err
 }
 
 func (s *Sender) now() store.Instant {

@@ -130,7 +130,7 @@ func TestOneTraceFollowsAProcessAndMetricsCountIt(t *testing.T) {
 		rig.Equal(t, "metrics", r.sums, map[string]float64{
 			"sagabus.messages.handled": 4, "sagabus.messages.retried": 1, "sagabus.messages.duplicate": 1,
 			"sagabus.messages.late": 1, "sagabus.messages.held": 1, "sagabus.messages.dead": 1,
-			"sagabus.outbox.lag": 7200, "sagabus.timeout.lateness": 7200,
+			"sagabus.outbox.lag": 0, "sagabus.timeout.lateness": 7200,
 		})
 	})
 }

@@ -64,9 +64,13 @@ func createSchema(d sqldb.Dialect) string {
 
 func migrationScript(d sqldb.Dialect, from int) string {
 	var script strings.Builder
-	for i := from; i < len(migrations); i++ {
-		script.WriteString(d.Expand(columnTypes(d).Replace(migrations[i].sql)))
-		script.WriteString(d.Expand(fmt.Sprintf("UPDATE {schema} SET version = %d, oldest = %d;\n", i+1, migrations[i].oldest)))
+	for _, m := range migrations[from:] {
+		script.WriteString(d.Expand(columnTypes(d).Replace(m.sql)))
+	}
+	// The version is set last: a database that publishes all tables refuses to update one that has no
+	// primary key, which version 1 left out.
+	if newest := len(migrations); from < newest {
+		script.WriteString(d.Expand(fmt.Sprintf("UPDATE {schema} SET version = %d, oldest = %d;\n", newest, migrations[newest-1].oldest)))
 	}
 	return script.String()
 }

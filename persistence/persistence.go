@@ -4,9 +4,10 @@
 //	db, err := postgres.Open(url) // or sqlite.Open(path), or the *gorm.DB that you already have
 //	store, err := persistence.New(ctx, db, persistence.Config{})
 //
-// The store shares the handle's connection pool and leaves the handle as it is. Its statements
-// bypass GORM's logger and callbacks, and use no session state, so PgBouncer's transaction mode is
-// fine. Any number of endpoints may share a store.
+// The store shares the handle's connection pool and leaves the handle as it is. Saga data is loaded,
+// saved and deleted through GORM, as the models in package model: the handle's callbacks and plugins
+// see those statements, and its logger does not. No statement uses session state, so PgBouncer's
+// transaction mode is fine. Any number of endpoints may share a store.
 package persistence
 
 import (

@@ -38,7 +38,7 @@ func TestAllEffectsOfAMessageCommitTogetherOrNotAtAll(t *testing.T) {
 		})
 		w.Start(handler.Config{Retry: handler.Retry{Delay: time.Second}}, first, second, last)
 		effects := func() []int {
-			return []int{w.Count("{instances}"), w.Count("entries"), len(rig.Sent[said](w)), w.Count("{outbox}")}
+			return []int{w.Count("{instances}"), w.Count("entries"), len(rig.Sent[said](w)), w.Count("{instances} WHERE due > 0")}
 		}
 
 		w.Deliver(open{"a", "go"})

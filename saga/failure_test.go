@@ -5,8 +5,6 @@ package saga_test
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -78,25 +76,5 @@ func TestAParkedMessagesIDStaysSeenUntilARetentionAfterItIsHandled(t *testing.T)
 		sendAndWait(2 * time.Hour)
 		rig.Equal(t, "notes", notes(t, w, "a"), list("open", "post"))
 		rig.Equal(t, "inbox rows", w.Count("{inbox}"), 0)
-	})
-}
-
-// A kill during a slow commit is not the message's doing, and must not count as a death while it ran alone.
-func TestASuspectIsClearedAsSoonAsItsHandlerReturns(t *testing.T) {
-	rig.Each(t, func(t *testing.T, w *rig.World) {
-		w.Send(open{"a", "open"})
-		w.Exec("ALTER TABLE {history} RENAME TO away") // so that no commit gets through
-		for range 3 {
-			node := w.Start(handler.Config{}, script{}.saga().KeepHistory(time.Hour))
-			rig.Until(t, "the commit has failed", func() bool { return strings.HasPrefix(fmt.Sprint(node.Health().Store), "commit") })
-			rig.Must(t, node.Stop())
-		}
-		rig.Equal(t, "messages that are one delivery from running alone", w.Count("{strikes} WHERE strikes = 2"), 1)
-		gate := rig.NewGate()
-		w.Start(handler.Config{}, script{"open": pass(gate)}.saga().KeepHistory(time.Hour))
-		gate.Await(t, 1)
-		rig.Equal(t, "messages that are running alone", w.Count("{strikes} WHERE strikes = 4"), 1)
-		gate.Open()
-		rig.Until(t, "it is cleared", func() bool { return w.Count("{strikes} WHERE strikes > 0") == 0 })
 	})
 }

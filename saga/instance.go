@@ -3,6 +3,7 @@ package saga
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sagabus/sagabus/handler"
@@ -82,11 +83,13 @@ func (s *Instance[D]) schedule(name string, after time.Duration, message handler
 	case len(s.draft.Timeouts) >= MaxTimeouts:
 		s.fail(fmt.Errorf("the instance has %d timeouts pending, which is the limit; set one for the earliest", MaxTimeouts))
 	default:
+		// A workflow that goes on at once waits for nothing in the queue.
+		isNextStep := row.Due == store.Immediately && strings.HasPrefix(row.Type(), "sagabus.")
 		due := row.Due
 		if due == store.Immediately {
 			due = store.At(s.Now())
 		}
-		s.draft.Timeouts = append(slices.Clip(s.draft.Timeouts), store.Timeout{Token: row.ID, Name: name, Type: row.Type(), Due: due})
+		s.draft.Timeouts = append(slices.Clip(s.draft.Timeouts), store.Timeout{Token: row.ID, Name: name, Type: row.Type(), Due: due, Prompt: isNextStep})
 		s.draft.Scheduled = append(s.draft.Scheduled, row)
 	}
 }

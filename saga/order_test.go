@@ -107,9 +107,8 @@ func TestMessagesThatWaitedBehindASlowHandlerKeepTheirTurnInTheNextProcess(t *te
 			want = append(want, fmt.Sprint(n))
 			w.Send(post{"a", fmt.Sprint(n)})
 		}
-		rig.Until(t, "they are in the store", func() bool { return w.Count("{parked}") == 600 })
+		rig.Until(t, "they are in the store", func() bool { return w.Count("{parked}") == 601 })
 		rig.Must(t, node.Stop())
-		w.Exec("UPDATE {parked} SET due = ?", w.Clock.Now().Add(store.Lease).UnixMicro()) // as a killed process leaves them
 		w.Send(post{"a", "newer"})
 		w.Start(handler.Config{}, script{}.saga())
 		w.Settle()
@@ -117,7 +116,7 @@ func TestMessagesThatWaitedBehindASlowHandlerKeepTheirTurnInTheNextProcess(t *te
 	})
 }
 
-func TestOnlyAMessageThatWaitsForARetryIsOvertaken(t *testing.T) {
+func TestAMessageThatWaitsForARetryKeepsItsPlace(t *testing.T) {
 	rig.Each(t, func(t *testing.T, w *rig.World) {
 		w.Start(handler.Config{}, script{"flaky": func(_ context.Context, s *instance) error {
 			if s.Envelope().Attempt < 4 {
@@ -126,9 +125,9 @@ func TestOnlyAMessageThatWaitsForARetryIsOvertaken(t *testing.T) {
 			return nil
 		}}.saga())
 		w.Deliver(open{"a", "1"}, post{"a", "flaky"}, post{"a", "3"})
-		rig.Equal(t, "notes", notes(t, w, "a"), list("1", "3"))
+		rig.Equal(t, "notes", notes(t, w, "a"), list("1"))
 		w.Advance(5 * time.Second)
-		rig.Equal(t, "notes", notes(t, w, "a"), list("1", "3", "flaky"))
+		rig.Equal(t, "notes", notes(t, w, "a"), list("1", "flaky", "3"))
 	})
 }
 

@@ -72,7 +72,7 @@ func OnLate[D any, M handler.Message](handle func(ctx context.Context, s *handle
 		if d.note(err); handle == nil {
 			d.note(nilHandler[M]())
 		}
-		if settings.Retry != nil || settings.Deadline != 0 || settings.Limit != 0 || settings.Alone {
+		if settings.Retry != nil || settings.Deadline != 0 || settings.Limit != 0 || settings.Handler != "" || settings.Alone {
 			d.note(fmt.Errorf("the late handler of %s has the settings of the ordinary one; give it no option but handler.For", reflect.TypeFor[M]()))
 		}
 		for _, t := range types {

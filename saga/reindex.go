@@ -80,15 +80,17 @@ func (i Instances[D]) reindexPage(ctx context.Context, ids []store.ID, changed *
 		if len(changes) == 0 {
 			return nil
 		}
-		if err := i.store.Commit(ctx, changes, false); sqldb.IsContention(err) {
+		outcomes, err := i.store.Commit(ctx, changes, store.CommitOptions{})
+		if sqldb.IsContention(err) {
 			ids = owners
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		ids = nil
-		for n, change := range changes {
-			if change.Lost {
+		for n, outcome := range outcomes {
+			if outcome != store.Written {
 				ids = append(ids, owners[n])
 			} else {
 				*changed++

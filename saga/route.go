@@ -108,7 +108,7 @@ func (p *dispatcher[D]) find(h *typedHandler[D], payload wiring.Payload, target 
 			return nil, false, nil
 		}
 		target.Instance, _ = sqldb.ParseID(payload.Headers[wiring.HeaderTimeoutOf])
-		if target.Token, _ = sqldb.ParseID(payload.ID()); target.Token.IsZero() || target.Instance.IsZero() {
+		if token, _ := sqldb.ParseID(payload.ID()); token.IsZero() || target.Instance.IsZero() {
 			return nil, false, engine.Permanentf("saga %s: the timeout's id or its header %s is not one of ours", p.name, wiring.HeaderTimeoutOf)
 		}
 		return nil, true, nil

@@ -43,13 +43,13 @@ func TestANamedTimeoutCanBeMovedAndCancelled(t *testing.T) {
 		found, err := def.In(w.Store, rig.Queue).Find(t.Context(), accountID.Is("a"))
 		rig.Must(t, err)
 		rig.Equal(t, "due", rig.One(t, found.Timeouts).Due, w.Clock.Now().Add(time.Hour))
-		rig.Equal(t, "outbox rows", w.Count("{outbox}"), 1)
+		rig.Equal(t, "rows beside the instance", w.Count("{outbox}")+w.Count("{parked}"), 0)
 		w.Advance(time.Hour)
 		rig.Equal(t, "notes", notes(t, w, "a"), list("set", "other", "move", "cancel", "moved"))
 	})
 }
 
-// The timeout is in the queue already when the instance drops it.
+// The timeout has fired, and waits in line behind the messages that drop it.
 func TestATimeoutOnItsWayIsVoidOnceItIsDropped(t *testing.T) {
 	for name, test := range map[string]struct {
 		then []handler.Message
@@ -67,7 +67,7 @@ func TestATimeoutOnItsWayIsVoidOnceItIsDropped(t *testing.T) {
 					"set": setTimeout("x", time.Minute, "fired"), "cancel": do(func(s *instance) { s.CancelTimeout("x") }),
 					"end": complete, "block": pass(gate),
 				}.saga()
-				node := w.Start(handler.Config{Prefetch: 1}, def)
+				node := w.Start(handler.Config{Concurrency: 1}, def)
 				w.Deliver(open{"a", "set"})
 				w.Send(open{"b", "block"})
 				gate.Await(t, 1)
@@ -75,7 +75,7 @@ func TestATimeoutOnItsWayIsVoidOnceItIsDropped(t *testing.T) {
 					w.Send(m)
 				}
 				w.Clock.Advance(time.Minute)
-				rig.Until(t, "the timeout is in the queue", func() bool { return len(w.Wire("tick")) == 1 })
+				rig.Until(t, "the timeout is in line", func() bool { return w.Count("{parked} WHERE type = 'tick'") == 1 })
 				gate.Open()
 				w.Settle()
 				rig.Equal(t, "notes", notes(t, w, "a"), test.want)

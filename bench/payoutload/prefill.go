@@ -15,6 +15,7 @@ import (
 	"github.com/sagabus/sagabus/persistence"
 	"github.com/sagabus/sagabus/persistence/postgres"
 	"github.com/sagabus/sagabus/samples/payout/payouts"
+	"github.com/sagabus/sagabus/transport"
 )
 
 // prefilledQueue is the endpoint that owns the prefilled rows, so a run on them takes its name.
@@ -61,7 +62,7 @@ func fill(ctx context.Context, db *gorm.DB, instances int) error {
 
 	writers, writing := errgroup.WithContext(ctx)
 	writers.Go(func() error {
-		const inbox = "INSERT INTO sagabus_inbox (id, expires) SELECT decode(md5(n::text), 'hex'), ?::bigint + n * ? FROM generate_series(1, ?::bigint) n"
+		const inbox = "INSERT INTO sagabus_inbox (hash, expires) SELECT decode(md5(n::text), 'hex'), ?::bigint + n * ? FROM generate_series(1, ?::bigint) n"
 		events := len(wire.Inputs)
 		return db.WithContext(writing).Exec(inbox, int64(createdAt(0).Add(week)), step.Microseconds()/int64(events), events*instances).Error
 	})
@@ -86,29 +87,27 @@ func prefilledCase(n int) string { return "old-" + strconv.Itoa(n) }
 type waitingCases struct {
 	instances []*store.Instance
 	keys      []*store.Key
-	timeouts  []*store.Outgoing
 }
 
 func (w *waitingCases) add(caseNumber string, created store.Instant) {
 	const endpoint, saga = prefilledQueue, "payout"
-	due, timeoutType := created.Add(week), payouts.VerifyComplete{}.MessageName()
-	timeout := &store.Outgoing{ID: sqldb.NewID(), Endpoint: endpoint, Due: due, Created: created, Scheduled: due}
-	timeout.Queue, timeout.Body = endpoint, []byte("{}")
-	timeout.Headers = map[string]string{wire.HeaderID: timeout.ID.String(), wire.HeaderType: timeoutType, wire.HeaderContentType: wire.ContentType}
+	timeout := store.Timeout{Token: sqldb.NewID(), Type: payouts.VerifyComplete{}.MessageName(), Due: created.Add(week)}
+	timeout.Keep(transport.Message{Headers: map[string]string{wire.HeaderContentType: wire.ContentType}, Body: []byte("{}")})
 	key := store.KeyName{Name: "case-number", Value: caseNumber}
 	i := &store.Instance{
 		ID: sqldb.NewID(), Endpoint: endpoint, Saga: saga, Revision: 1, Version: 1, Created: created, Updated: created,
 		Data: fmt.Sprintf(`{"CaseNumber":%q,"Amounts":true,"Taxes":false,"Method":false}`, caseNumber),
-		Meta: store.Meta{Keys: []store.KeyName{key}, Timeouts: []store.Timeout{{Token: timeout.ID, Type: timeoutType, Due: due}}},
+		Meta: store.Meta{Keys: []store.KeyName{key}, Timeouts: []store.Timeout{timeout}},
 	}
-	w.instances, w.timeouts = append(w.instances, i), append(w.timeouts, timeout)
+	w.instances = append(w.instances, i)
 	w.keys = append(w.keys, &store.Key{ID: key.ID(endpoint, saga), Endpoint: endpoint, Saga: saga, KeyName: key, Revision: 1, State: store.Live, Instance: i.ID})
 }
 
 func (w *waitingCases) write(tx *sqldb.Tx) error {
+	if err := store.SaveInstances(tx, w.instances); err != nil {
+		return err
+	}
 	var batch sqldb.Batch
-	store.Instances.Insert(tx.Dialect, &batch, w.instances, "")
 	store.Keys.Insert(tx.Dialect, &batch, w.keys, "")
-	store.Outbox.Insert(tx.Dialect, &batch, w.timeouts, "")
 	return tx.ExecAll(batch)
 }

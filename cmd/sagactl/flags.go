@@ -128,13 +128,13 @@ func (a *app) messageFlags(cmd *cobra.Command) *messageFlags {
 	f, flags := &messageFlags{}, cmd.Flags()
 	a.nameFlag(cmd, &f.Endpoint, "endpoint")
 	a.nameFlag(cmd, &f.Saga, "saga")
-	flags.StringVar((*string)(&f.State), "state", "", "dead (the default), retrying, held, released or late")
+	flags.StringVar((*string)(&f.State), "state", "", "dead (the default), retrying, held, waiting or late")
 	flags.StringVar(&f.Type, "type", "", "only messages of this type")
 	flags.StringVar(&f.Cause, "cause", "", "only messages of this cause, by its id in 'sagactl dead'")
 	flags.StringVar(&f.Contains, "contains", "", "only messages with this text in the body or the error")
 	flags.Var(&f.since, "since", "only messages parked within this time, such as 2h")
 	flags.Var(&f.olderThan, "older-than", "only messages parked longer ago, such as 7d")
-	complete(cmd, "state", cobra.FixedCompletions([]string{"dead", "retrying", "held", "released", "late"}, cobra.ShellCompDirectiveNoFileComp))
+	complete(cmd, "state", cobra.FixedCompletions([]string{"dead", "retrying", "held", "waiting", "late"}, cobra.ShellCompDirectiveNoFileComp))
 	for flag, of := range map[string]func(admin.Cause) string{"type": func(c admin.Cause) string { return c.Type }, "cause": func(c admin.Cause) string { return c.ID }} {
 		complete(cmd, flag, a.fromStore(func(ctx context.Context, ops *admin.Client) (values []string, err error) {
 			causes, err := ops.Causes(ctx, admin.MessageFilter{State: f.State})

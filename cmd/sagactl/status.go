@@ -34,9 +34,9 @@ func (p *printer) status(endpoints []admin.Endpoint) {
 		p.line("No endpoint has run on this store yet.")
 		return
 	}
-	table(p, "", "ENDPOINT,LIVE,HELD,RELEASED,RETRYING,LATE,DEAD,LAST STARTED", endpoints, func(e admin.Endpoint) []string {
+	table(p, "", "ENDPOINT,LIVE,HELD,WAITING,RETRYING,LATE,DEAD,LAST STARTED", endpoints, func(e admin.Endpoint) []string {
 		return []string{
-			e.Name, live(e.Instances), number(e.Held.Count), number(e.Released.Count), number(e.Retrying.Count),
+			e.Name, live(e.Instances), number(e.Held.Count), number(e.Waiting.Count), number(e.Retrying.Count),
 			number(e.Late.Count), number(e.Dead.Count), p.relative(e.Started),
 		}
 	})

@@ -3,10 +3,8 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -17,8 +15,21 @@ import (
 	"github.com/sagabus/sagabus/transport"
 )
 
-// ErrAttemptOver is the error of using an attempt after its handlers have returned.
-var ErrAttemptOver = errors.New("sagabus: the handler has returned, so its message's commit takes nothing more; finish the work before returning")
+// What one attempt may send.
+const (
+	MaxSends     = 500_000
+	MaxSendBytes = 256 << 20
+)
+
+// transactionGrace is how long past its deadline a handler may keep its transaction.
+const transactionGrace = 2 * time.Second
+
+var (
+	// ErrAttemptOver is the error of using an attempt after its handlers have returned.
+	ErrAttemptOver = errors.New("sagabus: the handler has returned, so its message's commit takes nothing more; finish the work before returning")
+	// errRerun ends an attempt whose lane must load again. Handlers see it only from their transaction.
+	errRerun = errors.New("sagabus: the saga was changed meanwhile; the message will be handled again")
+)
 
 // An Attempt is one run of a message's handlers. Nothing that it does has any effect unless it
 // succeeds. Its methods are safe for concurrent use.
@@ -28,33 +39,46 @@ type Attempt struct {
 	Number int    // from 1
 	// Trace is the traceparent stored with the first instance that the message reaches.
 	Trace string
+	// Namesake is set if the message is not the first that the endpoint has had under its id.
+	Namesake bool
 
-	lane     *lane
-	job      *job
-	deadline time.Duration // the longest of its handlers
-	drafts   []*store.Draft
-	entries  []*store.Entry
+	// These are the lane's goroutine's.
+	owner     *run
+	job       *job
+	longest   time.Duration     // of its handlers' deadlines
+	annotated map[string]string // the headers, if Annotate has changed them
+	drafts    []*store.Draft
+	entries   []*store.Entry
 
-	mu      sync.Mutex // guards the rest, and the lane while a handler runs
-	sends   []*store.Outgoing
-	passed  []func(*store.Change)
-	err     error
-	calling *Target
-	keys    map[string]*Target // idempotency keys, and who asked for them
+	mu        sync.Mutex // guards the rest, and the owner while a handler runs
+	deadlines []*deadline
+	calling   *Target
+	keys      map[string]*Target // idempotency keys, and who asked for them
+	sends     []*store.Outgoing
+	sendBytes int
+	passed    []func(*store.Change)
+	tx        *sqldb.Shared // open once a handler has asked for it
+	// fate, unless its err is nil, is how the attempt ends whatever its handlers return.
+	fate    outcome
+	earlier verdict // of the earlier jobs of the lane, if they failed to commit
 	over    bool
-	shared  bool // a handler has the transaction
-	void    bool // it ended through no fault of the message, and does not count
 }
 
-// Send records a message for the outbox.
+// Send records a message to be sent.
 func (a *Attempt) Send(m *store.Outgoing) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.over {
 		return ErrAttemptOver
 	}
-	a.sends = append(a.sends, m)
-	return nil
+	a.sendBytes += m.Size()
+	if len(a.sends) < MaxSends && a.sendBytes <= MaxSendBytes {
+		a.sends = append(a.sends, m)
+		return nil
+	}
+	a.doom(failed, Permanentf("the handler sends more than the limit of %d messages or %d MiB; send a part, and then a message to itself for the rest",
+		MaxSends, MaxSendBytes>>20))
+	return a.fate.err
 }
 
 // PassOn records a message for [store.Change.Deliver].
@@ -68,72 +92,78 @@ func (a *Attempt) PassOn(m transport.Message, saga string, instance store.ID) {
 func (a *Attempt) Fail(err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.err == nil {
-		a.err = err
+	a.doom(failed, err)
+}
+
+func (a *Attempt) doom(how ending, err error) {
+	if a.fate.err == nil {
+		a.fate = outcome{how, err}
 	}
 }
 
 // Annotate adds a header for the message's later attempts to see. Only Wrap may call it.
 func (a *Attempt) Annotate(name, value string) {
-	headers := maps.Clone(a.Headers)
-	headers[name] = value
-	a.Headers = headers
+	a.annotated = maps.Clone(a.Headers)
+	a.annotated[name] = value
 }
 
 // DB returns the message's transaction. The first call commits the lane's earlier messages, with no
-// connection held, and then begins it.
+// connection held, and then begins it. The deadline does not run meanwhile.
 func (a *Attempt) DB(ctx context.Context) *gorm.DB {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	l, db := a.lane, a.lane.Store.DB()
+	db := a.owner.config.Store.DB()
 	if a.over {
 		return db.Broken(ctx, ErrAttemptOver)
 	}
-	if a.shared {
-		return l.tx.Gorm(ctx)
+	if a.tx == nil && a.fate.err == nil {
+		a.begin(ctx)
 	}
-	if a.err == nil {
-		a.err = a.begin(ctx)
+	if a.tx == nil {
+		return db.Broken(ctx, a.fate.err)
 	}
-	if a.err != nil {
-		return db.Broken(ctx, a.err)
-	}
-	a.shared = true
-	return l.tx.Gorm(ctx)
+	return a.tx.Gorm(ctx)
 }
 
-func (a *Attempt) begin(ctx context.Context) (err error) {
-	l := a.lane
+func (a *Attempt) begin(ctx context.Context) {
 	if err := ctx.Err(); err != nil { // the handler has used up its time on something else
-		return err
+		a.doom(failed, err)
+		return
 	}
-	if l.flush() != nil {
-		a.void = true
-		return errLost
+	ends, _ := a.deadlines[0].Deadline()
+	left := time.Until(ends)
+	for _, d := range a.deadlines {
+		defer d.pause()()
 	}
-	if l.tx == nil {
-		l.tx, err = l.Store.DB().Share(ctx)
-		a.void = err != nil && a.job.excused()
+	if len(a.owner.results) > 0 {
+		if v := a.owner.await(); !v.written {
+			a.earlier = v
+			a.doom(laneEnded, errRerun)
+			return
+		}
 	}
-	return err
-}
-
-// maxExcuses is how often in a row trouble with a message's own transaction passes for an outage or a
-// conflict. The store has answered a load before each run, so after that the handler must be the cause.
-const maxExcuses = 10
-
-// excused reports whether a run that such trouble has spoilt spends no attempt.
-func (j *job) excused() bool {
-	j.excuses++
-	return j.excuses%(maxExcuses+1) != 0
+	tx, err := a.owner.config.Store.DB().Share(ctx)
+	if err != nil {
+		if ctx.Err() == nil {
+			a.owner.noteOutage(err)
+		}
+		a.doom(excused, err)
+		return
+	}
+	if err := tx.EndAfter(ctx, left+transactionGrace); err != nil {
+		_ = tx.Rollback() // the first error says it all
+		a.doom(excused, err)
+		return
+	}
+	a.tx = tx
 }
 
 // ClaimKey fails the attempt if another of its handlers has had the same idempotency key.
 func (a *Attempt) ClaimKey(key, purpose string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if owner, ok := a.keys[key]; ok && owner != a.calling && a.err == nil {
-		a.err = Permanentf("two handlers of the message ask for the idempotency key for %s, so the second call would be dropped; give each its own purpose", purpose)
+	if owner, ok := a.keys[key]; ok && owner != a.calling {
+		a.doom(failed, Permanentf("two handlers of the message ask for the idempotency key for %s, so the second call would be dropped; give each its own purpose", purpose))
 	}
 	if a.keys == nil {
 		a.keys = map[string]*Target{}
@@ -150,7 +180,7 @@ func AttemptIn(ctx context.Context) *Attempt {
 // TransactionIn returns the open transaction on s of the handler that was given ctx, or nil.
 func TransactionIn(ctx context.Context, s *store.Store) *sqldb.Shared {
 	a := AttemptIn(ctx)
-	if a == nil || a.lane.Store != s {
+	if a == nil || a.owner.config.Store != s {
 		return nil
 	}
 	a.mu.Lock()
@@ -158,7 +188,7 @@ func TransactionIn(ctx context.Context, s *store.Store) *sqldb.Shared {
 	if a.over {
 		return nil
 	}
-	return a.lane.tx
+	return a.tx
 }
 
 // StandsFor returns the failure that the running failure handler is to deal with.
@@ -169,167 +199,7 @@ func (a *Attempt) StandsFor() Failure {
 }
 
 // Transport returns that of the attempt's endpoint.
-func (a *Attempt) Transport() transport.Transport { return a.lane.Transport }
+func (a *Attempt) Transport() transport.Transport { return a.owner.config.Transport }
 
 // Log returns the logger of the attempt's endpoint.
-func (a *Attempt) Log() *slog.Logger { return a.lane.monitor.log }
-
-// run calls the handlers. After a failure, the lane has no transaction open.
-func (a *Attempt) run(calls []call) error {
-	l := a.lane
-	for _, c := range calls {
-		a.deadline = max(a.deadline, c.Deadline)
-		if c.instance != nil && a.Trace == "" {
-			a.Trace = c.instance.Trace
-		}
-	}
-	ctx, cancel := context.WithTimeout(context.WithValue(l.handling, (*Attempt)(nil), a), a.deadline)
-	defer cancel()
-	err := Protect(func() error {
-		return l.Wrap(ctx, a, func(ctx context.Context) error { return a.callAll(ctx, calls) })
-	})
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.over = true; err == nil {
-		err = a.err
-	}
-	if err == nil && l.Discard != nil && l.Discard(a.Message) {
-		a.void = true
-	}
-	if err == nil && !a.void {
-		return nil
-	}
-	outage := l.rollback()
-	switch {
-	case a.void || l.handling.Err() != nil:
-		a.void = true
-	case ctx.Err() != nil:
-		err = overdue(a.deadline, err)
-	case a.shared && (outage != nil && !interrupted(err) || sqldb.IsContention(err) || sqldb.IsUnavailable(err)):
-		a.void = a.job.excused()
-		l.noteOutage(outage)
-	}
-	return err
-}
-
-func overdue(deadline time.Duration, err error) error {
-	if !errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("%w: %w", context.DeadlineExceeded, err)
-	}
-	return fmt.Errorf("the handler ran past its deadline of %s: %w", deadline, err)
-}
-
-// interrupted reports whether the handler cut a statement short, which costs it the connection.
-func interrupted(err error) bool {
-	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
-}
-
-func (a *Attempt) callAll(ctx context.Context, calls []call) error {
-	for _, c := range calls {
-		if err := Protect(func() error { return a.call(ctx, c) }); err != nil {
-			return &targetError{c.Target, err}
-		}
-	}
-	return nil
-}
-
-func (a *Attempt) call(ctx context.Context, c call) (err error) {
-	if c.Deadline < a.deadline {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, c.Deadline)
-		defer func() {
-			if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				err = overdue(c.Deadline, err)
-			}
-			cancel()
-		}()
-	}
-	a.mu.Lock()
-	before := len(a.sends)
-	a.calling = c.Target
-	a.mu.Unlock()
-	var draft *store.Draft
-	switch {
-	case c.mark != nil:
-		err = c.Late(ctx, a, *c.mark)
-	case c.Saga == "":
-		err = c.Run(ctx, a, nil)
-	default:
-		draft = c.draft()
-		err = c.Run(ctx, a, draft)
-	}
-	sends, failure := a.progress()
-	if failure != nil {
-		err = failure
-	}
-	if err != nil || draft == nil {
-		return err
-	}
-	a.drafts = append(a.drafts, draft)
-	if c.History > 0 {
-		a.entries = append(a.entries, a.entry(c, draft, slices.Concat(sends[before:], draft.Scheduled)))
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.lane.change.CheckKeys(draft)
-}
-
-func (a *Attempt) progress() ([]*store.Outgoing, error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.sends, a.err
-}
-
-func (c call) draft() *store.Draft {
-	if c.instance == nil {
-		return &store.Draft{IsNew: true, Instance: store.Instance{ID: sqldb.NewID(), Saga: c.Saga, Meta: store.Meta{Keys: []store.KeyName{c.Key}}}}
-	}
-	draft := &store.Draft{Instance: *c.instance}
-	if !c.Token.IsZero() {
-		draft.Timeouts = slices.DeleteFunc(slices.Clone(draft.Timeouts), c.isTimeout)
-	}
-	return draft
-}
-
-func (a *Attempt) entry(c call, d *store.Draft, sends []*store.Outgoing) *store.Entry {
-	now := a.lane.Store.Now()
-	body, _ := Unpack(a.Message.Message) // it has been decoded, so this cannot fail
-	e := &store.Entry{
-		ID: sqldb.NewID(), Instance: d.ID, Saga: d.Saga, At: now, Expires: now.Add(c.History),
-		MessageID: a.ID(), Type: a.Name, Body: body,
-		Version: d.Version, Status: d.Status, Data: d.Data, Ending: d.Ending,
-	}
-	for _, m := range sends {
-		sent := store.Sent{ID: m.Message.ID(), Type: m.Type(), Queue: m.Queue, Topic: m.Topic, Body: m.Body}
-		if m.Due != store.Immediately {
-			sent.Due = m.Due
-		}
-		e.Sent = append(e.Sent, sent)
-	}
-	return e
-}
-
-// save adds what a successful attempt did to the lane's change.
-func (a *Attempt) save(j *job) {
-	change := a.lane.change
-	change.Send(a.sends...)
-	for _, deliver := range a.passed {
-		deliver(change)
-	}
-	for _, draft := range a.drafts {
-		change.Save(draft, j.ID())
-	}
-	for _, entry := range a.entries {
-		change.Record(entry)
-	}
-	j.hints = append(j.hints, change.Assumed()...)
-}
-
-// A targetError says which target failed.
-type targetError struct {
-	*Target
-	err error
-}
-
-func (e *targetError) Error() string { return e.err.Error() }
-func (e *targetError) Unwrap() error { return e.err }
+func (a *Attempt) Log() *slog.Logger { return a.owner.monitor.log }

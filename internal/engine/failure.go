@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -34,47 +35,52 @@ func encodeFailures(failures []Failure) string {
 	return string(column)
 }
 
-// fail parks the whole message after a failed attempt: to be tried again, for the failure handlers,
-// or as a dead letter.
-func (l *lane) fail(j *job, err error, attempt int) {
-	fault, culprit, now := FaultOf(err), j.culprit(err), l.Store.Now()
-	p := j.row(store.Retrying)
+// A setback is why a message's handlers have not succeeded, and how many attempts it has spent.
+type setback struct {
+	job      *job
+	err      error
+	attempts int
+	headers  map[string]string // nil unless the attempts have added to the message's
+}
+
+// park returns the row of a message after a setback: to be tried again, for its failure handlers, or dead.
+func (s *setback) park(now store.Instant, deployWait time.Duration) *store.Parked {
+	j := s.job
+	fault, culprit := FaultOf(s.err), j.culprit(s.err)
+	failure := Failure{
+		Target: culprit.Name, Reason: store.Clean(s.err.Error(), maxErrorText), Detail: store.Clean(fault.Detail, 2*maxErrorText),
+		Attempts: s.attempts, Permanent: fault.Permanent, TimedOut: errors.Is(s.err, context.DeadlineExceeded),
+	}
+	p := j.asRow()
+	p.State, p.Cause, p.Reason, p.Attempts = store.Retrying, failure.cause(), failure.String(), int64(s.attempts)
+	p.Deaths, p.Excuses = 0, 0
+	j.markRecorded(p)
+	if s.headers != nil {
+		p.Headers = s.headers
+	}
 	if culprit.Saga != "" {
 		culprit.label(p)
 	}
-	if !p.KeyID.IsZero() {
-		p.Instance = l.change.Key(p.KeyID).Instance
-	}
-	failure := Failure{
-		Target: culprit.Name, Reason: store.Clean(err.Error(), maxErrorText), Detail: store.Clean(fault.Detail, 2*maxErrorText),
-		Attempts: attempt, Permanent: fault.Permanent, TimedOut: errors.Is(err, context.DeadlineExceeded),
-	}
-	p.Cause, p.Reason = failure.cause(), failure.String()
-	if fault.Unsupported {
-		if p.Unsupported = now; j.parked != nil && j.parked.Unsupported != 0 {
-			p.Unsupported = j.parked.Unsupported
-		}
-	} else {
-		p.Attempts = int64(attempt)
-	}
-	switch waited := now.Sub(p.Unsupported); {
-	case fault.Unsupported && waited < l.DeployWait:
-		p.Due = now.Add(min(max(waited/4, time.Second), time.Minute, l.DeployWait-waited))
-	case !fault.Unsupported && !fault.Permanent && attempt < culprit.Retry.Attempts:
-		if p.Due = store.Immediately; attempt > culprit.Retry.Immediate {
-			p.Due = now.Add(culprit.Retry.Wait(attempt))
-		}
+	unsupportedSince := cmp.Or(p.Unsupported, now)
+	p.Unsupported = 0
+
+	switch waited := now.Sub(unsupportedSince); {
+	case fault.Later > 0:
+		p.State, p.Due, p.Lines = store.Waiting, now.Add(fault.Later), nil
+	case fault.Unsupported && waited < deployWait:
+		p.Unsupported, p.Due = unsupportedSince, now.Add(min(max(waited/4, time.Second), time.Minute, deployWait-waited))
+	case !fault.Unsupported && !fault.Permanent && s.attempts < culprit.Retry.Attempts:
+		p.Due = now.Add(culprit.Retry.Wait(s.attempts))
 	case !fault.Unsupported && culprit.HasStandIn:
-		p.Due, p.Attempts, p.Failures = store.Immediately, 0, encodeFailures(append(slices.Clip(j.Failures), failure))
+		p.Due, p.Attempts, p.Failures = now, 0, encodeFailures(append(slices.Clip(j.Failures), failure))
 	default:
 		// If it is retried, it starts with its ordinary handlers again.
-		p.State, p.Unsupported, p.Failures = store.Dead, 0, ""
+		p.State, p.Failures, p.Lines = store.Dead, "", nil
 		if len(j.Failures) > 0 {
 			p.Cause, p.Reason = j.Failures[0].cause(), j.Failures[0].String()+"\n\nWith the failure handler in its place: "+p.Reason
 		}
 	}
-	l.park(j, p)
-	j.report.err, j.report.attempt = err, attempt
+	return p
 }
 
 // culprit returns the target that err is the fault of. If none is to blame, it has only a Retry.

@@ -4,175 +4,218 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/sagabus/sagabus/internal/engine/flow"
+	"github.com/sagabus/sagabus/internal/sqldb"
+	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/transport"
 )
 
 const (
-	// hoardLimit is how long a lane may wait for a slot before the process is deemed to have taken
-	// more than it can handle. It then consumes anew, with a window that it can finish in paceTime.
-	hoardLimit = 30 * time.Second
-	paceTime   = 10 * time.Second
-	minWindow  = 8
-
-	// A session is a recovery only once it has lasted provenAfter, or one that fails at once would
+	// A consumer is a recovery only once it has lasted provenAfter, or one that fails at once would
 	// start the backoff anew.
 	provenAfter    = 500 * time.Millisecond
 	connectTimeout = 30 * time.Second
 	ackTimeout     = 10 * time.Second
 )
 
-var errResize = errors.New("the window is to be resized")
-
-// A session is one consumer and the jobs that came from it. Once its life has ended, jobs that have
-// not started are left for the transport to deliver again.
-type session struct {
-	life   context.Context
-	end    context.CancelCauseFunc
-	window int
-	open   tally // jobs that are neither acknowledged nor forgotten
-	acks   *mailbox[uint64]
-
-	acknowledged atomic.Int64 // since the pace was last taken
-	running      atomic.Int64 // lanes
-	// pace is the jobs done in the last paceTime, and two for each running lane: handlers that take
-	// longer than that must still fill their slots.
-	pace atomic.Int64
+// A receipt is a delivery that has yet to be acknowledged. Once its consumer has ended, that does nothing,
+// and the copy that the transport delivers again is a duplicate.
+type receipt struct {
+	acks *flow.Mailbox[uint64]
+	tag  uint64
 }
 
-func (s *session) acknowledge(tag uint64) {
-	s.acks.put(tag)
-	s.acknowledged.Add(1)
-	s.open.add(-1, 0)
-}
+func (r *receipt) send() { r.acks.Put(r.tag) }
 
-func (s *session) fittingWindow(most int) int { return min(max(int(s.pace.Load()), minWindow), most) }
-
-func (s *session) narrow() {
-	if s.fittingWindow(s.window) <= s.window/2 {
-		s.end(errResize)
+// acknowledge answers the transport, unless that has been done.
+func (j *job) acknowledge() {
+	if r := j.receipt.Swap(nil); r != nil {
+		r.send()
 	}
 }
 
-// intake consumes until ctx ends, through any outage. It fails only if the transport refuses the
+// The intake turns deliveries into jobs for the dispatcher. It is one goroutine.
+type intake struct {
+	config  *Config
+	stages  stages
+	hand    *hand
+	monitor *Monitor
+	inbound *inbound
+	ready   func()
+
+	lastArrival int64
+}
+
+// run consumes until the engine stops, through any outage. It fails only if the transport refuses the
 // endpoint from the start, which is a mistake in its set-up.
-func (e *Engine) intake(ctx context.Context) error {
-	window := e.Window
-	for connected := false; ctx.Err() == nil; {
-		consumer, err := e.connect(ctx, window)
+func (in *intake) run(joined <-chan struct{}) error {
+	received := sync.OnceFunc(func() {
+		close(in.inbound.received)
+		in.inbound.wake.Raise()
+	})
+	defer received()
+	for ctx, connected := in.stages.starting, false; ctx.Err() == nil; {
+		consumer, err := in.connect(ctx, joined)
 		if err == nil {
 			connected = true
-			e.readyOnce()
-			window, err = e.consume(ctx, consumer, window)
+			in.ready()
+			err = in.consume(consumer, received)
 		}
 		if !connected && errors.Is(err, transport.ErrRefused) {
 			return err
 		}
-		if !errors.Is(err, errResize) {
-			pause(ctx, e.monitor.failed(ctx, partReceive, err))
+		flow.Pause(ctx, in.monitor.failed(ctx, partReceive, err))
+	}
+	return nil
+}
+
+// connect consumes only once the store answers. What a process takes and cannot store goes back to the
+// queue, and counts against any limit on deliveries.
+func (in *intake) connect(ctx context.Context, joined <-chan struct{}) (transport.Consumer, error) {
+	c := in.config
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	if err := c.Transport.Declare(ctx, c.Endpoint, c.Topics); err != nil {
+		return nil, fmt.Errorf("declare queue %s: %w", c.Endpoint, err)
+	}
+	var err error
+	if isClosed(joined) {
+		err = c.Store.Probe(ctx)
+	} else {
+		select {
+		case <-joined:
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("wait for the store before consuming queue %s: %w", c.Endpoint, discreetError{err})
+	}
+	consumer, err := c.Transport.Consume(ctx, c.Endpoint, c.Window)
+	if err != nil {
+		return nil, fmt.Errorf("consume queue %s: %w", c.Endpoint, err)
+	}
+	return consumer, nil
+}
+
+// consume runs one consumer, and returns why it ended. In a stop it calls received once it has taken in
+// all that the transport had pushed, and keeps the consumer until that is acknowledged.
+func (in *intake) consume(consumer transport.Consumer, received func()) error {
+	life, end := context.WithCancelCause(in.stages.waiting)
+	receiving, stopReceiving := context.WithCancel(life)
+	acking, stopAcking := context.WithCancel(context.WithoutCancel(life))
+	acks := flow.NewMailbox[uint64]()
+	var helpers sync.WaitGroup
+	helpers.Go(func() { end(sendAcks(acking, acks, consumer)) })
+	helpers.Go(func() {
+		defer stopReceiving()
+		in.watch(receiving, consumer)
+	})
+
+	err := in.receive(life, receiving, consumer, acks)
+	stopReceiving()
+	if life.Err() != nil {
+		err = context.Cause(life)
+	} else if in.stages.starting.Err() != nil {
+		received()
+		<-in.stages.serving.Done()
+	}
+	stopAcking()
+	helpers.Wait()
+	_ = consumer.Close() // whatever it failed to acknowledge comes again, as a duplicate
+	return err
+}
+
+// watch returns when the consumer is to receive no more. In a stop, one that prefetches is drained first.
+func (in *intake) watch(receiving context.Context, consumer transport.Consumer) {
+	proven := time.AfterFunc(provenAfter, func() { in.monitor.recovered(partReceive) })
+	defer proven.Stop()
+	select {
+	case <-receiving.Done():
+		return
+	case <-in.stages.starting.Done():
+	}
+	canceler, prefetches := consumer.(transport.Canceler)
+	if !prefetches {
+		return
+	}
+	ctx, cancel := context.WithTimeout(receiving, flushTimeout)
+	defer cancel()
+	if canceler.Cancel(ctx) == nil {
+		flow.Pause(receiving, in.config.StopTimeout)
+	}
+}
+
+// sendAcks returns after ctx has ended and the last acknowledgements have gone.
+func sendAcks(ctx context.Context, acks *flow.Mailbox[uint64], consumer transport.Consumer) error {
+	for more := true; more; {
+		more = acks.Await(ctx)
+		tags := acks.Take()
+		if len(tags) == 0 {
+			continue
+		}
+		ackCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ackTimeout)
+		err := consumer.Ack(ackCtx, tags)
+		cancel()
+		if err != nil {
+			return fmt.Errorf("acknowledge: %w", err)
 		}
 	}
 	return nil
 }
 
-func (e *Engine) connect(ctx context.Context, window int) (transport.Consumer, error) {
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	if err := e.Transport.Declare(ctx, e.Endpoint, e.Topics); err != nil {
-		return nil, fmt.Errorf("declare queue %s: %w", e.Endpoint, err)
-	}
-	consumer, err := e.Transport.Consume(ctx, e.Endpoint, window)
-	if err != nil {
-		return nil, fmt.Errorf("consume queue %s: %w", e.Endpoint, err)
-	}
-	return consumer, nil
-}
-
-// consume runs one session, and returns the window for the next and why this one ended.
-func (e *Engine) consume(ctx context.Context, consumer transport.Consumer, window int) (int, error) {
-	s := &session{window: window, acks: newMailbox[uint64]()}
-	s.life, s.end = context.WithCancelCause(ctx)
-	acking, stopAcking := context.WithCancel(context.WithoutCancel(ctx))
-	var helpers sync.WaitGroup
-	helpers.Go(func() { s.sendAcks(acking, consumer) })
-	helpers.Go(func() { s.takePace(e.Window) })
-	helpers.Go(func() {
-		if pause(s.life, provenAfter); s.life.Err() == nil {
-			e.monitor.recovered(partReceive)
-		}
-	})
-
-	s.end(e.receive(s, consumer))
-	cause := context.Cause(s.life)
-	e.arrived.ready.raise()
-	switch {
-	case ctx.Err() != nil:
-		<-e.drained
-	case errors.Is(cause, errResize):
-		// The consumer still works, so what is running can still be acknowledged.
-		if s.open.empty(ctx) != nil {
-			<-e.drained
-		}
-		window = s.fittingWindow(e.Window)
-	}
-	stopAcking()
-	helpers.Wait()
-	_ = consumer.Close() // whatever it failed to acknowledge comes again, as a duplicate
-	return window, cause
-}
-
-func (e *Engine) receive(s *session, consumer transport.Consumer) error {
-	var deliveries []transport.Delivery
+func (in *intake) receive(life, receiving context.Context, consumer transport.Consumer, acks *flow.Mailbox[uint64]) error {
 	for {
-		err := e.inMemory.below(s.life, 10*e.Window, maxBytes)
+		deliveries, err := consumer.Receive(receiving)
 		if err != nil {
-			return err
-		}
-		if len(deliveries) == 0 {
-			if deliveries, err = consumer.Receive(s.life); err != nil {
-				return fmt.Errorf("receive from queue %s: %w", e.Endpoint, err)
-			}
+			return fmt.Errorf("receive from queue %s: %w", in.config.Endpoint, err)
 		}
 		// Some at a time, as small deliveries can unpack to large messages.
-		jobs, bytes := make([]*job, 0, len(deliveries)), 0
-		for ; len(deliveries) > 0 && bytes < groupBytes; deliveries = deliveries[1:] {
-			j := e.deliveredJob(s, deliveries[0])
-			jobs, bytes, deliveries[0] = append(jobs, j), bytes+j.size, transport.Delivery{}
-		}
-		if err := e.screen(s.life, jobs); err != nil {
-			return err
-		}
-		s.open.add(len(jobs), 0)
-		e.inMemory.add(len(jobs), bytes)
-		e.arrived.put(jobs...)
-	}
-}
-
-// sendAcks returns after ctx has ended and the last acknowledgements have gone.
-func (s *session) sendAcks(ctx context.Context, consumer transport.Consumer) {
-	for more := true; more; {
-		more = s.acks.await(ctx)
-		if tags := s.acks.take(); len(tags) > 0 {
-			ackCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ackTimeout)
-			err := consumer.Ack(ackCtx, tags)
-			cancel()
-			if err != nil {
-				s.end(fmt.Errorf("acknowledge: %w", err))
-				return
+		for len(deliveries) > 0 {
+			if err := in.hand.awaitRoom(life); err != nil {
+				return err
+			}
+			var batch []arrival
+			for bytes := 0; len(deliveries) > 0 && len(batch) < maxGroup && bytes < groupBytes; deliveries = deliveries[1:] {
+				a := in.arrivalOf(deliveries[0], acks)
+				batch, bytes, deliveries[0] = append(batch, a), bytes+a.job.size, transport.Delivery{}
+			}
+			if err := in.admit(life, batch); err != nil {
+				return err
 			}
 		}
 	}
 }
 
-// takePace measures the session, and ends it once a narrowed window has become much too small.
-func (s *session) takePace(most int) {
-	for pause(s.life, paceTime); s.life.Err() == nil; pause(s.life, paceTime) {
-		s.pace.Store(s.acknowledged.Swap(0) + 2*s.running.Load())
-		if s.window < most && int(s.pace.Load()) >= 2*s.window {
-			s.end(errResize)
+// Under schema version 1 the end of a hold was a message. One that is still in the queue does nothing.
+const typeHoldEnded, headerHeldKey = "sagabus.hold-ended", "sagabus-held-key"
+
+func (in *intake) arrivalOf(d transport.Delivery, acks *flow.Mailbox[uint64]) arrival {
+	in.lastArrival = max(in.lastArrival+1, in.config.Store.Stamp())
+	j := &job{Message: Message{Message: d.Message, User: d.User}, arrival: in.lastArrival, size: weigh(d.Message)}
+	j.receipt.Store(&receipt{acks, d.Tag})
+	if d.Type() == store.TypeMarker || d.Type() == typeHoldEnded && d.Headers[headerHeldKey] != "" {
+		if id, _ := sqldb.ParseID(d.ID()); !id.IsZero() {
+			return arrival{job: j, marker: id}
 		}
 	}
+	a := arrival{job: j, anonymous: strings.TrimSpace(d.ID()) == ""}
+	if d.Redelivered {
+		now := in.config.Store.Now()
+		j.row.Store(&store.Parked{
+			ID: fingerprint(in.config.Endpoint, d), Endpoint: in.config.Endpoint, Revision: 1, State: store.Waiting, Stage: store.Received,
+			User: d.User, Arrival: j.arrival, Parked: now, Owner: in.hand.process, Cause: store.WaitsItsTurn,
+		})
+	}
+	if a.anonymous {
+		if j.Headers == nil {
+			j.Headers = map[string]string{}
+		}
+		j.Headers[transport.HeaderID] = sqldb.NewID().String()
+	}
+	return a
 }

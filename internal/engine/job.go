@@ -2,170 +2,134 @@ package engine
 
 import (
 	"cmp"
-	"strings"
-	"time"
+	"slices"
+	"sync/atomic"
 
 	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
-	"github.com/sagabus/sagabus/transport"
 )
 
-// The end of a hold is a message of our own. Its id is that of the held row.
-const (
-	typeHoldEnded = "sagabus.hold-ended"
-	headerHeldKey = "sagabus-held-key"
-)
-
-// heldLabel is that message's body, for the log.
-type heldLabel struct{ Type, MessageID, Saga, Key string }
-
-// A job is a message in memory. It belongs to the scheduler or to one lane, never to both.
+// A job is a message in memory.
 type job struct {
+	// These do not change once it has been routed.
 	Message
-	plan    Plan
-	planErr error
-	arrival int64
-	size    int
+	plan       Plan
+	unroutable error
+	arrival    int64
+	size       int
+	attempts   int      // spent before it came into memory
+	inbox      store.ID // its row there, or zero if it has no use for one
+	recorded   bool     // it has been checked against the inbox and entered in it
 
-	// A job comes from a session, or from the store as parked.
-	session *session
-	tag     uint64
-	parked  *store.Parked
-	claimed bool // counted against the limit on claimed rows
+	// The dispatcher may store a job while it runs, so these are shared with the runner.
+	receipt atomic.Pointer[receipt]      // nil once the transport has been answered
+	row     atomic.Pointer[store.Parked] // nil unless it is in the store, on lease to us
+	excuses atomic.Int64                 // see excuse
 
-	inbox   store.ID // zero if the message is not to be checked against the inbox
-	holdEnd store.ID // the held row, if this is the end of a hold
-	strike  store.ID // set while a redelivered message has yet to be counted
-	strikes int64
-	suspect store.ID // set if the message may be what kills processes
+	// hints are keys to load beside its own: those that its handlers are known to set, and its targets'
+	// marks. The runner adds to them, and the dispatcher reads them when the job is in no lane.
+	hints []store.Key
 
-	// refs are the message id, keys and instances that the job may touch. Jobs that share one take turns.
-	refs     []store.ID
-	hints    []store.Key // keys that its handlers are known to set, and its targets' marks
-	loadedIn int         // the scheduler's round
-
-	excuses      int // runs in a row that were lost to trouble with its own transaction
-	losses       int
-	notBefore    time.Time
-	blockedSince time.Time
-	laneSize     int // if not 0, the most jobs in a lane that this one leads
-
-	report report
+	turn // the scheduler's
 }
 
-// A report is what became of a job. It is true only once the lane has committed.
-type report struct {
-	event      Event // Handled, Duplicate or Void; 0 if the message was only parked
-	parked     []*store.Parked
-	err        error
-	attempt    int
-	timeoutDue store.Instant
-}
-
-func (e *Engine) deliveredJob(s *session, d transport.Delivery) *job {
-	j := &job{Message: Message{Message: d.Message, User: d.User}, session: s, tag: d.Tag, arrival: e.nextArrival()}
-	anonymous := strings.TrimSpace(j.ID()) == ""
-	if anonymous {
-		if j.Headers == nil {
-			j.Headers = map[string]string{}
-		}
-		j.Headers[transport.HeaderID] = sqldb.NewID().String()
-	}
-	switch {
-	case d.Redelivered && anonymous:
-		// The body is all there is to know it by. This counts crashes, and never drops a message.
-		j.strike = sqldb.Hash(e.Endpoint, j.Type(), string(j.Body))
-	case d.Redelivered:
-		j.strike = sqldb.Hash(e.Endpoint, j.ID())
-	}
-	j.size = weigh(j.Message.Message)
+// storedJob returns the job of a row that is on lease to us.
+func storedJob(row *store.Parked) *job {
+	j := &job{arrival: row.Arrival, size: weigh(row.Message), attempts: int(row.Attempts), inbox: row.Inbox, recorded: row.Stage == store.Recorded}
+	j.Message = Message{row.Message, row.User, row.Stage != store.Received, row.Only, decodeFailures(row.Failures)}
+	j.row.Store(row)
+	j.excuses.Store(row.Excuses)
+	j.stored, j.inLine, j.position = true, row.Position != 0, row.Position
 	return j
 }
 
-func (e *Engine) parkedJob(p *store.Parked) *job {
-	j := &job{Message: Message{p.Message, p.User, p.Unadmitted == 0, p.Only, decodeFailures(p.Failures)}, parked: p, arrival: p.Arrival}
-	if p.Claims > 1 { // an earlier lease ran out
-		j.strike = p.ID
-	}
-	j.size = weigh(j.Message.Message)
-	return j
-}
-
-func (e *Engine) route(j *job) {
-	if j.Type() == typeHoldEnded {
-		// It names the key so as to wait behind a message that is about to take it.
-		held, _ := sqldb.ParseID(j.ID())
-		if key, _ := sqldb.ParseID(j.Headers[headerHeldKey]); !held.IsZero() && !key.IsZero() {
-			j.holdEnd, j.refs = held, []store.ID{held, key}
-			return
-		}
-	}
-	j.planErr = Protect(func() error { return e.Route(&j.Message, &j.plan) })
-	if j.planErr != nil {
+// route runs the user's decoder and correlation rules.
+func (j *job) route(c *Config) {
+	failures := len(j.Failures)
+	j.unroutable = Protect(func() error { return c.Route(&j.Message, &j.plan) })
+	if j.unroutable != nil {
 		j.plan.Targets = nil
 	}
-	if !j.Admitted && !j.plan.Unadmitted {
-		j.inbox = store.InboxID(e.Endpoint, cmp.Or(j.plan.Identity, j.ID()))
+	if len(j.Failures) < failures { // its ordinary handlers start afresh
+		j.attempts = 0
+	}
+	if !j.recorded && !j.plan.Unadmitted {
+		j.inbox = store.InboxID(c.Endpoint, cmp.Or(j.plan.Identity, j.ID()))
+	}
+	if j.plan.Names == nil {
+		j.plan.Names = []store.Name{store.NameOf(j.Type())}
 	}
 	for i := range j.plan.Targets {
-		if t := &j.plan.Targets[i]; t.Key.Name != "" {
-			t.keyID = t.Key.ID(e.Endpoint, t.Saga)
+		t := &j.plan.Targets[i]
+		if t.Key.Name != "" {
+			t.keyID = t.Key.ID(c.Endpoint, t.Saga)
 		} else if t.Mark.Name != "" {
-			j.hints = append(j.hints, store.Key{ID: t.Mark.ID(e.Endpoint, t.Saga), Saga: t.Saga, KeyName: t.Mark})
+			j.hints = append(j.hints, store.Key{ID: t.Mark.ID(c.Endpoint, t.Saga), Saga: t.Saga, KeyName: t.Mark})
 		}
 	}
+	j.gate, j.ordered = j.plan.Gate, len(j.lines()) > 0
 	j.resolve(&store.Snapshot{})
 }
 
-// nextArrival is the time in microseconds, made to rise strictly. Only the intake calls it.
-func (e *Engine) nextArrival() int64 {
-	e.lastArrival = max(e.lastArrival+1, e.Store.Stamp())
-	return e.lastArrival
+// lines returns the keys and instances among whose messages the job keeps its place.
+func (j *job) lines() (lines []store.ID) {
+	add := func(line store.ID) {
+		if !line.IsZero() && !slices.Contains(lines, line) {
+			lines = append(lines, line)
+		}
+	}
+	add(j.plan.Timeout.Instance)
+	for i := range j.plan.Targets {
+		if t := &j.plan.Targets[i]; !t.Unwanted {
+			add(cmp.Or(t.keyID, t.Instance))
+		}
+	}
+	return lines
 }
 
-func compareJobs(a, b *job) int { return cmp.Compare(a.arrival, b.arrival) }
-
-// abandoned reports whether the job's session has ended, so that the transport will deliver it again.
-func (j *job) abandoned() bool { return j.session != nil && j.session.life.Err() != nil }
+// subjects calls visit for each key, or else instance, that the job is decided on.
+func (j *job) subjects(visit func(key store.Key)) {
+	if owner := j.plan.Timeout.Instance; !owner.IsZero() {
+		visit(store.Key{Instance: owner})
+	}
+	for i := range j.plan.Targets {
+		if t := &j.plan.Targets[i]; !t.keyID.IsZero() || !t.Instance.IsZero() {
+			visit(store.Key{ID: t.keyID, Saga: t.Saga, KeyName: t.Key, Instance: t.Instance})
+		}
+	}
+	for _, hint := range j.hints {
+		visit(hint)
+	}
+}
 
 // request adds the rows that the job is decided on.
 func (j *job) request(r *store.Request) {
 	if !j.inbox.IsZero() {
 		r.Inbox = append(r.Inbox, j.inbox)
 	}
-	if j.parked != nil {
-		r.Parked = append(r.Parked, j.parked.ID)
+	if row := j.row.Load(); row != nil {
+		r.Parked = append(r.Parked, row.ID)
 	}
-	if !j.holdEnd.IsZero() {
-		r.Parked = append(r.Parked, j.holdEnd)
-	}
-	for _, t := range j.plan.Targets {
-		if !t.keyID.IsZero() {
-			r.Keys = append(r.Keys, t.keyID)
-		} else if !t.Instance.IsZero() {
-			r.Instances = append(r.Instances, t.Instance)
+	j.subjects(func(key store.Key) {
+		if key.ID.IsZero() {
+			r.Instances = append(r.Instances, key.Instance)
+		} else {
+			r.Keys = append(r.Keys, key.ID)
 		}
-	}
-	for _, hint := range j.hints {
-		r.Keys = append(r.Keys, hint.ID)
-	}
+	})
 }
 
-// resolve sets refs to what the job names, the instances that this leads to, and all their keys.
+// resolve sets refs to the message's id, what it names, the instances that this leads to, and all their keys.
 func (j *job) resolve(loaded *store.Snapshot) {
-	if !j.holdEnd.IsZero() {
-		return
-	}
-	if j.refs = j.refs[:0]; j.refs == nil {
-		j.refs = make([]store.ID, 0, 3)
-	}
+	j.refs = slices.Grow(j.refs[:0], 3)
 	if !j.inbox.IsZero() {
 		j.refs = append(j.refs, j.inbox)
 	}
-	follow := func(key, id store.ID) {
-		if !key.IsZero() {
-			j.refs = append(j.refs, key)
-			if row := loaded.Standing[key]; row.State == store.Live {
+	j.subjects(func(key store.Key) {
+		id := key.Instance
+		if !key.ID.IsZero() {
+			j.refs, id = append(j.refs, key.ID), store.ID{}
+			if row := loaded.Standing[key.ID]; row.State == store.Live {
 				id = row.Instance
 			}
 		}
@@ -173,54 +137,77 @@ func (j *job) resolve(loaded *store.Snapshot) {
 			return
 		}
 		j.refs = append(j.refs, id)
-		if instance := loaded.Instances[id]; instance != nil && (key.IsZero() || len(instance.Keys) > 1) {
+		if instance := loaded.Instances[id]; instance != nil && (key.ID.IsZero() || len(instance.Keys) > 1) {
 			j.refs = append(j.refs, instance.KeyIDs()...)
 		}
-	}
-	for _, t := range j.plan.Targets {
-		follow(t.keyID, t.Instance)
-	}
-	for _, hint := range j.hints {
-		follow(hint.ID, store.ID{})
-	}
+	})
 }
 
 // copyInto gives a lane's change the rows that the job is decided on.
 func (j *job) copyInto(c *store.Change, loaded *store.Snapshot) {
-	for _, t := range j.plan.Targets {
-		if !t.keyID.IsZero() {
-			c.CopyKey(loaded, t.keyID, t.Saga, t.Key)
-		} else if !t.Instance.IsZero() {
-			c.CopyInstance(loaded.Instances[t.Instance])
+	if !j.inbox.IsZero() {
+		c.CopyReceipt(loaded, j.inbox)
+	}
+	j.subjects(func(key store.Key) {
+		if key.ID.IsZero() {
+			c.CopyInstance(loaded.Instances[key.Instance])
+		} else {
+			c.CopyKey(loaded, key.ID, key.Saga, key.KeyName)
 		}
-	}
-	for _, hint := range j.hints {
-		c.CopyKey(loaded, hint.ID, hint.Saga, hint.KeyName)
-	}
+	})
 }
 
-// row returns the job as a parked row that goes on from the one it came from, if any.
-func (j *job) row(state string) *store.Parked {
-	p := &store.Parked{Message: j.Message.Message, State: state, User: j.User, Arrival: j.arrival, Only: j.Only, Failures: encodeFailures(j.Failures)}
-	if from := j.parked; from != nil {
-		p.ID, p.Revision, p.Attempts, p.Inbox = from.ID, from.Revision, from.Attempts, from.Inbox
-	} else {
-		p.ID = sqldb.NewID()
+// isDuplicate reports whether the inbox has the message, and not because of this very job.
+func (j *job) isDuplicate(inbox store.Receipt) bool {
+	_, seen := inbox.Find(j.plan.Names)
+	return seen && !j.recorded
+}
+
+// asRow returns the job as a parked row that waits its turn. It goes on from the one that the job has, if any.
+func (j *job) asRow() *store.Parked {
+	p := &store.Parked{ID: sqldb.NewID(), State: store.Waiting, Cause: store.WaitsItsTurn, Message: j.Message.Message, User: j.User, Arrival: j.arrival}
+	if row := j.row.Load(); row != nil {
+		*p = *row
 	}
-	p.Inbox = cmp.Or(j.inbox, p.Inbox)
-	if j.plan.Unadmitted {
-		p.Unadmitted = 1
+	switch {
+	case j.plan.Unadmitted:
+		p.Stage = store.Received
+	case !j.recorded:
+		p.Stage = store.Admitted
 	}
-	for i := range j.plan.Targets {
-		if t := &j.plan.Targets[i]; t.Saga != "" {
-			t.label(p)
-			break
-		}
+	p.Owner, p.Position, p.Lines, p.Gate = store.ID{}, 0, j.lines(), j.plan.Gate
+	p.Attempts, p.Failures, p.Excuses = int64(j.attempts), encodeFailures(j.Failures), j.excuses.Load()
+	if at := slices.IndexFunc(j.plan.Targets, func(t Target) bool { return t.Saga != "" }); at >= 0 {
+		j.plan.Targets[at].label(p)
 	}
 	return p
 }
 
+// markRecorded says in a row of the job that the commit which writes it has the message in the inbox.
+func (j *job) markRecorded(p *store.Parked) {
+	if !j.plan.Unadmitted {
+		p.Stage, p.Inbox = store.Recorded, j.inbox
+	}
+}
+
 // label tells operators where the message was going.
 func (t *Target) label(p *store.Parked) {
-	p.Saga, p.KeyID, p.KeyName, p.Instance = t.Saga, t.keyID, t.Key, t.Instance
+	if t.keyID.IsZero() || t.keyID != p.KeyID {
+		p.Instance = t.Instance
+	}
+	p.Saga, p.KeyID, p.KeyName = t.Saga, t.keyID, t.Key
+}
+
+// maxExcuses is how often in a row trouble with a message's own commit passes for an outage or a conflict.
+// The store has answered a load before each run, so after that the message must be the cause.
+const maxExcuses = 10
+
+// excuse counts a run that such trouble has spoilt, and reports whether it spends no attempt.
+func (j *job) excuse() bool { return j.excuses.Add(1)%(maxExcuses+1) != 0 }
+
+// commitsAlone reports whether the job shares its commit with no other of its lane. One that may have
+// killed a process or spoilt a commit does not, so that the blame falls where it belongs.
+func (j *job) commitsAlone() bool {
+	row := j.row.Load()
+	return j.plan.Alone || j.excuses.Load() > 0 || row != nil && row.Deaths > 0
 }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sagabus/sagabus/internal/engine/flow"
 	"github.com/sagabus/sagabus/internal/store"
 )
 
@@ -24,9 +25,10 @@ const (
 	Held
 	Late
 	Dead
-	Postponed // left for a build that supports it
-	Sent      // by the relay, with the time since it was due
-	Fired     // a timeout was handled, with the time since it was due
+	Postponed    // left for a build that supports it
+	SteppedAside // its handler asked to be tried later
+	Sent         // by the relay, with the time since it was due
+	Fired        // a timeout was handled, with the time since it was due
 	events
 )
 
@@ -37,6 +39,7 @@ const (
 	partLoad part = iota
 	partCommit
 	partPoll
+	partWait
 	partUpkeep
 	partOutbox
 	partReceive
@@ -44,7 +47,7 @@ const (
 	parts
 )
 
-var partNames = [parts]string{"load", "commit", "poll", "upkeep", "outbox", "receive", "send"}
+var partNames = [parts]string{"load", "commit", "poll", "wait", "upkeep", "outbox", "receive", "send"}
 
 // A lasting trouble is logged once in remindEvery.
 const remindEvery = 30 * time.Second
@@ -111,7 +114,7 @@ func (m *Monitor) failed(ctx context.Context, p part, err error) time.Duration {
 		t.logged = now
 		m.log.Warn("sagabus is in trouble and keeps trying", "part", partNames[p], "for", now.Sub(t.since).Round(time.Second), "error", store.Clean(err.Error(), maxLogText))
 	}
-	return backoff(20*time.Millisecond, 2*time.Second, t.tries)
+	return flow.Backoff(20*time.Millisecond, 2*time.Second, t.tries)
 }
 
 func (m *Monitor) recovered(p part) {
@@ -122,65 +125,4 @@ func (m *Monitor) recovered(p part) {
 		m.log.Info("sagabus has recovered", "part", partNames[p], "after", time.Since(t.since).Round(time.Millisecond))
 	}
 	*t = trouble{logged: t.logged}
-}
-
-func (m *Monitor) refused(reason string, messages int) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if time.Since(m.lastRefusal) >= remindEvery {
-		m.lastRefusal = time.Now()
-		m.log.Warn("the transport refuses messages, which wait in the outbox", "messages", messages, "error", store.Clean(reason, maxLogText))
-	}
-}
-
-// report counts and logs what became of a job. Bodies and saga data are never logged.
-func (m *Monitor) report(j *job, now store.Instant) {
-	if due := j.report.timeoutDue; due != 0 {
-		m.Count(Fired, j.plan.Name, now.Sub(due))
-	}
-	if j.report.event != 0 {
-		m.Count(j.report.event, j.plan.Name, 0)
-	}
-	for _, p := range j.report.parked {
-		event, level, text := Retried, slog.LevelWarn, "message failed and will be tried again"
-		switch {
-		case p.State == store.Held:
-			event, level, text = Held, slog.LevelDebug, "message is held until an instance takes its key"
-		case p.State == store.Late:
-			event, level, text = Late, slog.LevelWarn, "message is late: "+p.Cause
-		case p.State == store.Dead:
-			event, level, text = Dead, slog.LevelError, "message is a dead letter"
-		case p.Unsupported != 0:
-			event, text = Postponed, "message waits for a build that supports it"
-			if j.parked != nil && j.parked.Unsupported != 0 {
-				level = slog.LevelDebug
-			}
-		case p.Attempts == 0:
-			text = "message failed for good and goes to its failure handlers"
-		}
-		m.Count(event, j.plan.Name, 0)
-		if m.log.Enabled(context.Background(), level) {
-			m.log.LogAttrs(context.Background(), level, text, describe(p, j.report)...)
-		}
-	}
-}
-
-func describe(p *store.Parked, r report) []slog.Attr {
-	attrs := make([]slog.Attr, 0, 7)
-	add := func(name, value string) {
-		if value != "" {
-			attrs = append(attrs, slog.String(name, value))
-		}
-	}
-	add("type", p.Type)
-	add("id", p.MessageID)
-	add("saga", p.Saga)
-	add("key", p.Value)
-	add("parked", p.ID.String())
-	if r.err != nil {
-		attrs = append(attrs, slog.Int("attempt", r.attempt), slog.String("error", LogText(r.err)))
-	} else if p.State == store.Dead {
-		add("error", p.Cause)
-	}
-	return attrs
 }

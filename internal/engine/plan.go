@@ -2,12 +2,9 @@ package engine
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"math/rand/v2"
-	"runtime/debug"
 	"time"
 
+	"github.com/sagabus/sagabus/internal/engine/flow"
 	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/transport"
 )
@@ -19,15 +16,20 @@ type Message struct {
 	// Admitted is set if the message has been let in before, and now returns from the store.
 	Admitted bool
 	// Only, if set, is the one saga that the message has yet to reach.
-	Only     string
+	Only string
+	// Failures are the handlers that have failed for good. The router drops those that it cannot place.
 	Failures []Failure
 }
 
 // A Plan is what to do with one message.
 type Plan struct {
 	// Name is the message's type under its current name, or empty if it is unknown.
-	Name    string
+	Name string
+	// Names are that and its former names, as the inbox has them.
+	Names   []store.Name
 	Targets []Target
+	// Timeout is set if the message is one. It is dropped unless its instance still lists it.
+	Timeout struct{ Instance, Token store.ID }
 	// Identity, if set, stands in the inbox in place of the message id.
 	Identity string
 	// Unadmitted keeps the id out of the inbox, so that a forged message cannot pass a genuine one
@@ -36,7 +38,8 @@ type Plan struct {
 
 	// Retry is the policy for failures that are no target's.
 	Retry Retry
-	Limit int  // on messages of this Name being handled at once; 0 is none
+	// Gate, if set, names the limit in Config.Limits that the message runs under.
+	Gate  string
 	Alone bool // the lane's earlier messages commit before it runs, and it commits before later ones
 }
 
@@ -50,9 +53,7 @@ type Target struct {
 	// Unwanted makes the message late even if Instance is live.
 	Unwanted bool
 	// Mark, if set, is a key of Instance, whose row tells Late how that has ended.
-	Mark store.KeyName
-	// Token, if set, is a timeout that the instance must still list.
-	Token    store.ID
+	Mark     store.KeyName
 	Starts   bool
 	Hold     time.Duration
 	Retry    Retry
@@ -87,66 +88,5 @@ func (r Retry) Wait(attempt int) time.Duration {
 	if attempt <= r.Immediate {
 		return 0
 	}
-	return backoff(r.Delay, r.MaxDelay, attempt-max(r.Immediate, 0))
-}
-
-// backoff doubles from first up to limit, and takes off up to a quarter so that waits spread out.
-func backoff(first, limit time.Duration, try int) time.Duration {
-	wait := first
-	for ; try > 1 && wait < limit; try-- {
-		wait *= 2
-	}
-	wait = min(wait, limit)
-	return wait - rand.N(wait/4+1)
-}
-
-// A Fault is an error that tells the engine how to treat it.
-type Fault struct {
-	Err error
-	// Permanent spends all attempts.
-	Permanent bool
-	// Unsupported spends none: the message waits for a build that knows what to do with it.
-	Unsupported bool
-	// Detail is stored with the message and never logged, so it may quote the message.
-	Detail string
-}
-
-func (f *Fault) Error() string { return f.Err.Error() }
-func (f *Fault) Unwrap() error { return f.Err }
-
-// Permanentf returns a permanent error.
-func Permanentf(format string, args ...any) error {
-	return &Fault{Err: fmt.Errorf(format, args...), Permanent: true}
-}
-
-// Unsupportedf returns an error that makes the message wait for another build.
-func Unsupportedf(format string, args ...any) error {
-	return &Fault{Err: fmt.Errorf(format, args...), Unsupported: true}
-}
-
-// FaultOf gathers the marks on err and on all that it wraps.
-func FaultOf(err error) Fault {
-	all := Fault{Err: err}
-	for f := (*Fault)(nil); errors.As(err, &f); err = f.Err {
-		all.Permanent = all.Permanent || f.Permanent
-		all.Unsupported = all.Unsupported || f.Unsupported
-		all.Detail += f.Detail
-	}
-	return all
-}
-
-// Protect calls the user's code, and turns a panic into an error with the stack as its detail.
-func Protect(call func() error) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil && err != nil {
-			err = fmt.Errorf("the returned error, a %T, is or wraps a nil pointer; return a plain nil for success: %v", err, cause)
-		} else if cause != nil {
-			err = &Fault{Err: fmt.Errorf("panic: %v", cause), Detail: string(debug.Stack())}
-		}
-	}()
-	if err = call(); err != nil {
-		// The error's methods are the user's code too, and elsewhere their panic would end the process.
-		_, _ = err.Error(), errors.Is(err, errLost)
-	}
-	return err
+	return flow.Backoff(r.Delay, r.MaxDelay, attempt-max(r.Immediate, 0))
 }

@@ -1,282 +1,282 @@
 package engine
 
 import (
-	"context"
+	"cmp"
+	"math"
 	"slices"
 	"time"
 
+	"github.com/sagabus/sagabus/internal/engine/flow"
 	"github.com/sagabus/sagabus/internal/store"
 )
 
 const (
-	// A group starts small, since nothing is known yet of the size of the instances.
-	firstGroup, maxGroup = 32, 500
-	groupBytes           = 8 << 20
-	// reviewEvery is how often waiting jobs are looked at when nothing else happens.
-	reviewEvery = 250 * time.Millisecond
+	// patience is how long a job may wait in memory. It then goes to the store.
+	patience = time.Second
+	// After maxConflicts in a row a job goes to the store, where processes take turns at its instance.
+	maxConflicts = 3
 )
 
-// The scheduler decides which jobs may run, loads their rows and forms their lanes. It is one
-// goroutine, and it frees a lane's refs only between loads. So what it loads for a free ref is
-// never older than this process's last commit, and keys resolve in arrival order.
+// A turn is what the scheduler knows of a job.
+type turn struct {
+	// refs are the message id, keys and instances that the job may touch. Jobs that share one take turns.
+	refs    []store.ID
+	gate    string
+	ordered bool // it has lines to keep a place in
+	stored  bool // it has a row
+	inLine  bool // and that is in its lines
+	// Jobs that have a position go first, in that order. The others go by number.
+	position int64
+	number   int64
+	since    time.Time
+
+	conflicts int
+	notBefore time.Time
+	// leaving is set once it is known that the job must go to the store. ahead is then the line, if
+	// known, in which an earlier message waits.
+	leaving bool
+	ahead   store.ID
+}
+
+// needsPlace reports whether a later job of its instances could be stored ahead of it.
+func (t *turn) needsPlace() bool { return t.ordered && !t.inLine }
+
+func compareTurns(a, b *job) int {
+	return cmp.Or(cmp.Compare(cmp.Or(a.position, math.MaxInt64), cmp.Or(b.position, math.MaxInt64)), cmp.Compare(a.number, b.number))
+}
+
+// A scheduler keeps the jobs in memory in order. It says which may be loaded, which run together as a
+// lane, and which must go to the store. It does no I/O and reads no clock. The dispatcher owns it.
 type scheduler struct {
-	*Engine
-	pending  []*job // in compareJobs order, once sorted
-	unsorted bool
-	busy     map[store.ID]struct{} // the refs of open lanes
-	passed   map[store.ID]struct{} // the refs of jobs that a scan has passed over
-	lanes    int
-	bytes    int // of the instances in open lanes
-	group    int
-	round    int
-	gates    map[string]*gate
-	reviewed time.Time // when shelving was last considered
+	queue     []*job // in no lane; in the order of their turns, unless unsorted
+	unsorted  bool
+	positions *positions
+	lanes     map[*lane]bool
+	busy      map[store.ID]*lane // the refs of those lanes
+	passed    map[store.ID]bool  // scan's, kept for its memory
+	// hasLeaving is set while some job is known to be leaving.
+	hasLeaving bool
 }
 
-// schedule returns once ctx has ended and so has every lane.
-func (e *Engine) schedule(ctx context.Context) {
-	s := &scheduler{Engine: e, group: firstGroup, busy: map[store.ID]struct{}{}, passed: map[store.ID]struct{}{}, gates: map[string]*gate{}}
-	for ctx.Err() == nil {
-		s.collect()
-		s.unclog(ctx)
-		progress, err := s.startLanes(ctx)
-		if err != nil {
-			pause(ctx, e.monitor.failed(ctx, partLoad, err))
-		} else if !progress {
-			e.arrived.ready.wait(ctx, s.nextReview())
-		}
-	}
-	for s.collect(); s.lanes > 0; s.collect() {
-		if !e.arrived.await(e.lastChance) {
-			return
-		}
-	}
-	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTimeout)
-	defer cancel()
-	s.shelveEarlier(last)
+func newScheduler(p *positions) *scheduler {
+	return &scheduler{positions: p, lanes: map[*lane]bool{}, busy: map[store.ID]*lane{}, passed: map[store.ID]bool{}}
 }
 
-// collect takes in new jobs and ended lanes.
-func (s *scheduler) collect() {
-	for _, l := range s.ended.take() {
-		s.lanes, s.bytes = s.lanes-1, s.bytes-l.bytes
-		for _, ref := range l.refs {
-			delete(s.busy, ref)
-		}
-		s.enqueue(l.jobs[l.committed:])
-	}
-	s.enqueue(s.arrived.take())
-	s.remove(func(j *job) bool {
-		if j.abandoned() && s.receiving.Err() == nil { // a stop still has use for them
-			s.forget(j)
-			return true
-		}
-		return false
-	})
-}
-
-func (s *scheduler) enqueue(jobs []*job) {
+// add takes in new jobs.
+func (s *scheduler) add(now time.Time, jobs ...*job) {
 	for _, j := range jobs {
-		s.unsorted = s.unsorted || len(s.pending) > 0 && compareJobs(j, s.pending[len(s.pending)-1]) < 0
-		s.pending = append(s.pending, j)
+		j.number, j.since = s.positions.numbered.Add(1), now
+	}
+	s.requeue(jobs)
+}
+
+func (s *scheduler) requeue(jobs []*job) {
+	for _, j := range jobs {
+		s.unsorted = s.unsorted || len(s.queue) > 0 && compareTurns(j, s.queue[len(s.queue)-1]) < 0
+		s.queue, s.hasLeaving = append(s.queue, j), s.hasLeaving || j.leaving
 	}
 }
 
-func (s *scheduler) remove(gone func(*job) bool) { s.pending = slices.DeleteFunc(s.pending, gone) }
-
-func (s *scheduler) nextReview() time.Duration {
-	if len(s.pending) == 0 {
-		return time.Hour
+// remove takes jobs out of the queue.
+func (s *scheduler) remove(jobs []*job) {
+	if len(jobs) == 0 {
+		return
 	}
-	wait, now := reviewEvery, time.Now()
-	for _, j := range s.pending {
-		if j.notBefore.After(now) {
-			wait = min(wait, j.notBefore.Sub(now))
+	gone := setOf(jobs)
+	s.queue = slices.DeleteFunc(s.queue, func(j *job) bool { return gone[j] })
+}
+
+func setOf(jobs []*job) map[*job]bool {
+	set := make(map[*job]bool, len(jobs))
+	for _, j := range jobs {
+		set[j] = true
+	}
+	return set
+}
+
+func (s *scheduler) sort() {
+	spans := *s.positions.spans.Load()
+	for _, j := range s.queue {
+		if j.position == 0 && len(spans) > 0 {
+			j.position = spans.of(j.number)
+			s.unsorted = s.unsorted || j.position != 0
 		}
 	}
-	return wait
-}
-
-// scan offers take, in order, up to limit jobs whose turn it is: they share no ref with an open
-// lane, nor with an earlier job that was not taken.
-func (s *scheduler) scan(limit int, take func(*job) bool) {
 	if s.unsorted {
-		slices.SortStableFunc(s.pending, compareJobs)
+		slices.SortFunc(s.queue, compareTurns)
 		s.unsorted = false
 	}
+}
+
+// scan offers take, in order, the jobs whose turn it is: they share no ref with a lane, nor with an earlier
+// job that was not taken. It stops once limit have been taken. A job behind one that leaves must leave too.
+func (s *scheduler) scan(limit int, take func(*job) bool) {
+	s.sort()
 	clear(s.passed)
-	now := time.Now()
-	inUse := func(ref store.ID) bool {
-		_, busy := s.busy[ref]
-		_, passed := s.passed[ref]
-		return busy || passed
-	}
-	for _, j := range s.pending {
+	for _, j := range s.queue {
 		if limit == 0 {
 			return
 		}
-		if slices.ContainsFunc(j.refs, inUse) {
-			j.block(now)
-		} else if take(j) {
+		blocked := false
+		for _, ref := range j.refs {
+			leaves, passed := s.passed[ref]
+			l := s.busy[ref]
+			blocked = blocked || passed || l != nil
+			j.leaving = j.leaving || leaves || l != nil && l.followed && j.needsPlace()
+		}
+		if !blocked && !j.leaving && take(j) {
 			limit--
 			continue
 		}
+		s.hasLeaving = s.hasLeaving || j.leaving
 		for _, ref := range j.refs {
-			s.passed[ref] = struct{}{}
+			s.passed[ref] = s.passed[ref] || j.leaving && j.ordered
 		}
 	}
 }
 
-// startLanes loads one group and starts its lanes. It reports whether there was anything to load.
-func (s *scheduler) startLanes(ctx context.Context) (bool, error) {
-	if s.bytes >= maxBytes || s.gateFor(&Plan{}).waiting.Load() >= crowd {
-		return false, nil
-	}
-	var group []*job
-	request := store.Request{BacklogOf: s.Endpoint}
-	picked := map[string]int{}
-	now := time.Now()
-	s.scan(min(s.group, max(1, s.Window/4)), func(j *job) bool {
-		if j.notBefore.After(now) {
-			return false
-		}
-		if gate := j.plan.gateName(); gate != "" {
-			// The rest of a limited type waits here, where it can be shelved, and not at its gate.
-			if int(s.gateFor(&j.plan).waiting.Load())+picked[gate] >= max(j.plan.Limit, min(minAtGate, s.Window/4)) {
-				j.block(now)
-				return false
-			}
-			picked[gate]++
-		}
-		group = append(group, j)
-		j.request(&request)
-		return true
-	})
-	if len(group) == 0 {
-		return false, nil
-	}
-	loaded, err := s.Store.Load(ctx, request)
-	if err != nil {
-		return false, err
-	}
-	s.monitor.recovered(partLoad)
-	s.resize(loaded, len(group))
-	group = s.dropHandled(group, loaded)
-	if err := s.countStrikes(ctx, group); err != nil {
-		return false, err
-	}
-	s.round++
-	for _, j := range group {
-		j.resolve(loaded)
-		j.loadedIn = s.round
-	}
-	if err := s.fetchBacklog(ctx, loaded); err != nil {
-		return false, err
-	}
-	s.formLanes(loaded, len(group))
-	return true, nil
-}
-
-// resize doubles the group while loads stay within groupBytes.
-func (s *scheduler) resize(loaded *store.Snapshot, jobs int) {
-	bytes := 1
-	for _, instance := range loaded.Instances {
-		bytes += len(instance.Data)
-	}
-	s.group = max(1, min(maxGroup, 2*s.group, groupBytes*jobs/bytes))
-}
-
-// dropHandled ends the jobs that another delivery or another process has dealt with.
-func (s *scheduler) dropHandled(group []*job, loaded *store.Snapshot) []*job {
-	dropped := map[*job]bool{}
-	for _, j := range group {
-		_, seen := loaded.Standing[j.inbox]
-		switch {
-		case j.parked != nil && loaded.Standing[j.parked.ID].Revision != j.parked.Revision:
-			j.report = report{}
-		case j.parked == nil && seen:
-			j.report = report{event: Duplicate}
-		default:
-			continue
-		}
-		dropped[j] = true
-		s.finish([]*job{j})
-	}
-	if len(dropped) == 0 {
-		return group
-	}
-	s.remove(func(j *job) bool { return dropped[j] })
-	return slices.DeleteFunc(group, func(j *job) bool { return dropped[j] })
-}
-
-// fetchBacklog brings in the released messages of the loaded instances, which then take their turn
-// by when they first arrived.
-func (s *scheduler) fetchBacklog(ctx context.Context, loaded *store.Snapshot) error {
-	if len(loaded.Backlog) == 0 {
-		return nil
-	}
-	// Any that the poller has brought in must be pending too, and not on their way here.
-	s.adopting.Lock()
-	defer s.adopting.Unlock()
-	s.enqueue(s.arrived.take())
-	missing := s.parked.lacking(loaded.Backlog)
-	if len(missing) == 0 {
-		return nil
-	}
-	rows, err := s.Store.LoadParked(ctx, missing)
-	s.enqueue(s.adopt(slices.DeleteFunc(rows, func(p store.Parked) bool { return p.State != store.Released }), false))
-	return err
-}
-
-// formLanes scans again, now that the loaded jobs' refs are whole. Jobs that share a ref share a lane.
-func (s *scheduler) formLanes(loaded *store.Snapshot, limit int) {
-	owners := make(map[store.ID]*lane, 3*limit)
-	var lanes []*lane
+// pick returns up to limit jobs to load, and no more for a gate than it has room for. Jobs from the store
+// were claimed for the room that there was.
+func (s *scheduler) pick(now time.Time, limit int, room map[string]int) (group []*job) {
 	s.scan(limit, func(j *job) bool {
-		if j.loadedIn != s.round || j.waitsForBacklog(loaded) {
+		if j.notBefore.After(now) || !j.stored && room[j.gate] <= 0 {
 			return false
 		}
-		var joined []*lane
-		for _, ref := range j.refs {
-			if l := owners[ref]; l != nil && !slices.Contains(joined, l) {
-				joined = append(joined, l)
-			}
-		}
-		if slices.ContainsFunc(joined, (*lane).full) {
-			return false
-		}
-		if len(joined) == 0 {
-			joined = append(joined, &lane{Engine: s.Engine})
-			lanes = append(lanes, joined[0])
-		}
-		joined[0].add(j, joined[1:], owners)
-		j.loadedIn = taken
+		room[j.gate]--
+		group = append(group, j)
 		return true
 	})
-	s.remove(func(j *job) bool { return j.loadedIn == taken })
+	return group
+}
+
+// form makes lanes of the loaded jobs whose turn it still is, now that their refs are whole. Jobs that
+// share a ref share a lane. A job behind a message in the store must leave.
+func (s *scheduler) form(group []*job, loaded *store.Snapshot) []*lane {
+	owners, isLoaded := make(map[store.ID]*lane, 3*len(group)), setOf(group)
+	var lanes []*lane
+	var taken []*job
+	s.scan(len(group), func(j *job) bool {
+		if !isLoaded[j] {
+			return false
+		}
+		for _, ref := range j.refs {
+			if first := loaded.First[ref]; first != 0 && j.ordered && (j.position == 0 || first < j.position) {
+				j.leaving, j.ahead = true, ref
+			}
+		}
+		if j.leaving || slices.ContainsFunc(j.refs, loaded.Lacks) {
+			return false
+		}
+		var own *lane
+		for _, ref := range j.refs {
+			switch other := owners[ref]; {
+			case other == nil || other == own:
+			case own == nil:
+				own = other
+			default:
+				own.absorb(other, owners)
+			}
+		}
+		if own == nil {
+			own = &lane{}
+			lanes = append(lanes, own)
+		}
+		own.add(j, owners)
+		taken = append(taken, j)
+		return true
+	})
+	s.remove(taken)
+	lanes = slices.DeleteFunc(lanes, func(l *lane) bool { return len(l.jobs) == 0 })
 	for _, l := range lanes {
-		if len(l.jobs) == 0 { // merged into another
+		first := l.jobs[0]
+		l.gate, l.number, l.fromStore = first.gate, first.number, first.stored
+		s.lanes[l] = true
+		for _, ref := range l.refs {
+			s.busy[ref] = l
+		}
+	}
+	return lanes
+}
+
+// end frees a lane's refs, and queues the jobs that it has not done. After a conflict, the first of them
+// waits a little.
+func (s *scheduler) end(now time.Time, l *lane, conflict bool) {
+	delete(s.lanes, l)
+	for _, ref := range l.refs {
+		delete(s.busy, ref)
+	}
+	rest := l.unfinished()
+	if conflict && len(rest) > 0 {
+		first := rest[0]
+		first.conflicts++
+		if first.conflicts >= maxConflicts && first.needsPlace() {
+			first.leaving = true
+		} else if first.conflicts > 1 {
+			first.notBefore = now.Add(flow.Backoff(time.Millisecond, patience, first.conflicts))
+		}
+	}
+	s.requeue(rest)
+}
+
+// overdue returns the lanes that have had a job since the cutoff or longer.
+func (s *scheduler) overdue(cutoff time.Time) (lanes []*lane) {
+	for l := range s.lanes {
+		if slices.ContainsFunc(l.unfinished(), func(j *job) bool { return !j.since.After(cutoff) }) {
+			lanes = append(lanes, l)
+		}
+	}
+	return lanes
+}
+
+// leavers returns, in order, the queued jobs that must go to the store, and the lanes whose jobs must be
+// stored ahead of them. A job must go if it is known to, if it has waited since the cutoff, or if a later
+// one of its instances goes.
+func (s *scheduler) leavers(cutoff time.Time) (jobs []*job, ahead []*lane) {
+	s.sort()
+	needed := map[store.ID]bool{}
+	for _, j := range slices.Backward(s.queue) {
+		isNeeded := j.needsPlace() && slices.ContainsFunc(j.refs, func(ref store.ID) bool { return needed[ref] })
+		if !j.leaving && !isNeeded && j.since.After(cutoff) {
 			continue
 		}
-		l.prepare(loaded)
-		s.lanes, s.bytes = s.lanes+1, s.bytes+l.bytes
-		for _, ref := range l.refs {
-			s.busy[ref] = struct{}{}
+		jobs = append(jobs, j)
+		if !j.needsPlace() {
+			continue
 		}
-		s.gateFor(&l.jobs[0].plan).put(l)
+		for _, ref := range j.refs {
+			if l := s.busy[ref]; l != nil && !needed[ref] && !slices.Contains(ahead, l) {
+				ahead = append(ahead, l)
+			}
+			needed[ref] = true
+		}
 	}
+	slices.Reverse(jobs)
+	return jobs, ahead
 }
 
-// taken is the loadedIn of a job on its way from pending to a lane.
-const taken = -1
-
-// waitsForBacklog reports whether earlier messages for one of the job's instances may still be in the store.
-func (j *job) waitsForBacklog(loaded *store.Snapshot) bool {
-	return j.arrival > loaded.Horizon && slices.ContainsFunc(j.refs, func(ref store.ID) bool { return loaded.Behind[ref] })
+// oldest returns the lowest number among the unfinished jobs that count, or the next number if there is none.
+func (s *scheduler) oldest(counts func(*job) bool) int64 {
+	oldest := s.positions.numbered.Load() + 1
+	look := func(jobs []*job) {
+		for _, j := range jobs {
+			if counts(j) {
+				oldest = min(oldest, j.number)
+			}
+		}
+	}
+	look(s.queue)
+	for l := range s.lanes {
+		look(l.unfinished())
+	}
+	return oldest
 }
 
-func (j *job) block(now time.Time) {
-	if j.blockedSince.IsZero() {
-		j.blockedSince = now
+// nextRetry returns when the first job that waits after a conflict may be picked, or the zero time.
+func (s *scheduler) nextRetry(now time.Time) (next time.Time) {
+	for _, j := range s.queue {
+		if j.notBefore.After(now) && (next.IsZero() || j.notBefore.Before(next)) {
+			next = j.notBefore
+		}
 	}
+	return next
 }

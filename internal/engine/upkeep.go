@@ -4,30 +4,25 @@ import (
 	"context"
 	"time"
 
+	"github.com/sagabus/sagabus/internal/engine/flow"
 	"github.com/sagabus/sagabus/internal/store"
 )
 
 const (
-	checkInEvery = store.Lease / 3
-	sweepEvery   = time.Minute
-	sweepPause   = 20 * time.Millisecond
+	recordEvery = 5 * time.Second
+	sweepEvery  = time.Minute
+	sweepPause  = 20 * time.Millisecond
 )
 
-// checkIn renews the leases on the parked rows in memory and adds our counts to the activity chart.
-// When ctx ends it gives the rows back. Failures can be ignored: a lease that runs out costs only a
-// second run, of which one commits.
-func (e *Engine) checkIn(ctx context.Context) {
-	work, cancel := outlive(ctx, flushTimeout)
+// recordActivity adds our counts to the activity chart, and does so once more when ctx ends. Counts that
+// fail to be added go with the next.
+func (e *Engine) recordActivity(ctx context.Context) {
+	work, cancel := flow.Outlive(ctx, flushTimeout)
 	defer cancel()
 	var recorded store.Activity
 	for last := false; !last; {
-		pause(ctx, checkInEvery)
+		flow.Pause(ctx, recordEvery)
 		last = ctx.Err() != nil
-		if ids := e.parked.all(); len(ids) > 0 && last {
-			_ = e.Store.ReturnParked(work, ids)
-		} else if len(ids) > 0 {
-			_ = e.Store.RenewParked(work, ids)
-		}
 		m := e.monitor
 		total := store.Activity{Handled: m.Total(Handled), Retried: m.Total(Retried), Dead: m.Total(Dead)}
 		added := store.Activity{Handled: total.Handled - recorded.Handled, Retried: total.Retried - recorded.Retried, Dead: total.Dead - recorded.Dead}
@@ -39,24 +34,24 @@ func (e *Engine) checkIn(ctx context.Context) {
 
 // keepHouse stores the endpoint's description, and then clears expired rows.
 func (e *Engine) keepHouse(ctx context.Context) {
-	for described := false; ctx.Err() == nil; {
-		more, err := true, error(nil)
-		if described {
-			more, err = e.Store.Sweep(ctx)
-		} else {
-			err = e.Store.Describe(ctx, e.Endpoint, e.Description)
-			described = err == nil
+	for !isClosed(e.described) && ctx.Err() == nil {
+		if err := e.Store.Describe(ctx, e.Endpoint, e.Description); err != nil {
+			flow.Pause(ctx, e.monitor.failed(ctx, partUpkeep, err))
+			continue
 		}
+		close(e.described)
+	}
+	for ctx.Err() == nil {
+		more, err := e.Store.Sweep(ctx)
 		if err != nil {
-			pause(ctx, e.monitor.failed(ctx, partUpkeep, err))
+			flow.Pause(ctx, e.monitor.failed(ctx, partUpkeep, err))
 			continue
 		}
 		e.monitor.recovered(partUpkeep)
-		e.describedOnce()
 		if more {
-			pause(ctx, sweepPause)
+			flow.Pause(ctx, sweepPause)
 		} else {
-			pause(ctx, sweepEvery)
+			flow.Pause(ctx, sweepEvery)
 		}
 	}
 }

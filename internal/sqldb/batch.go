@@ -2,6 +2,7 @@ package sqldb
 
 import (
 	"encoding/hex"
+	"encoding/json"
 	"slices"
 	"strconv"
 	"strings"
@@ -73,6 +74,11 @@ func (tx *Tx) bind(args []any) []any {
 			bound[i] = arg.bytes()
 		case []ID:
 			bound[i] = tx.bindList(arg)
+		case []int64:
+			if !tx.Postgres {
+				list, _ := json.Marshal(arg) // numbers always encode
+				bound[i] = string(list)
+			}
 		}
 	}
 	return bound
@@ -82,7 +88,7 @@ func (tx *Tx) bindList(ids []ID) any {
 	if tx.Postgres {
 		array := make([][]byte, len(ids))
 		for i := range ids {
-			array[i] = ids[i][:]
+			array[i] = ids[i].bytes()
 		}
 		return array
 	}

@@ -4,8 +4,9 @@
 // the selected rows and passes over locked ones, and ? is an argument. An argument of type []ID
 // is written "column {in}".
 //
-// Statements go straight to the connection. GORM's logger, naming strategy and plugins never see
-// them, so they can neither leak nor change them.
+// Such statements go straight to the connection. They are for what GORM cannot say, or says too slowly:
+// many rows as arrays, several statements in one round trip, and locking. For the rest, [Tx.Table]
+// begins a GORM statement in the same transaction.
 package sqldb
 
 import (
@@ -42,6 +43,8 @@ func (d Dialect) Expand(text string) string {
 			return argument()
 		case "{in}":
 			return fmt.Sprintf(d.Pick("= ANY(%s::bytea[])", "IN (SELECT unhex(value) FROM json_each(%s))"), argument())
+		case "{for update}":
+			return d.Pick("FOR UPDATE", "")
 		case "{skip locked}":
 			return d.Pick("FOR UPDATE SKIP LOCKED", "")
 		}

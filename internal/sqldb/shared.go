@@ -19,6 +19,7 @@ type Shared struct {
 	tx      *sql.Tx
 	release func()
 	trouble atomic.Pointer[error] // the first failure that was the database's and not the statement's
+	limit   *limit                // nil until EndAfter
 }
 
 // Share begins a transaction. The context bounds only the wait for it.
@@ -92,7 +93,7 @@ func (s *Shared) Use(ctx context.Context, use func(*Tx) error) error {
 	if err := s.troubleSoFar(); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, Patience)
 	defer cancel()
 	return use(&Tx{s.db.Dialect, s.db, s.db.statementContext(ctx), s.tx})
 }
@@ -100,6 +101,9 @@ func (s *Shared) Use(ctx context.Context, use func(*Tx) error) error {
 // Commit runs our last statements and commits, or rolls back if they fail.
 func (s *Shared) Commit(ctx context.Context, use func(*Tx) error) error {
 	defer s.release()
+	if !s.limit.lift() {
+		return ErrExpired
+	}
 	return s.Use(ctx, func(tx *Tx) error {
 		if err := tx.Script(tx.Pick(postgresSettings, "RELEASE sagabus")); err != nil {
 			return err
@@ -115,7 +119,10 @@ func (s *Shared) Commit(ctx context.Context, use func(*Tx) error) error {
 // along the way, as opposed to a statement.
 func (s *Shared) Rollback() error {
 	defer s.release()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	if !s.limit.lift() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
 	defer cancel()
 	err := s.within(ctx, s.tx.Rollback)
 	if trouble := s.troubleSoFar(); trouble != nil || !s.db.Postgres {
@@ -162,6 +169,7 @@ func (l *lentTx) QueryRowContext(ctx context.Context, query string, args ...any)
 	if l.shared.troubleSoFar() != nil {
 		return failedRow()
 	}
+	l.shared.tighten(ctx)
 	return l.Tx.QueryRowContext(l.shared.db.statementContext(ctx), query, args...)
 }
 
@@ -178,6 +186,7 @@ func guard[R any](ctx context.Context, s *Shared, run func(context.Context) (R, 
 	if err := errors.Join(s.troubleSoFar(), ctx.Err()); err != nil {
 		return result, err
 	}
+	s.tighten(ctx)
 	result, err = run(s.db.statementContext(ctx))
 	if err != nil && !s.db.Postgres && (IsContention(err) || IsUnavailable(err)) {
 		s.trouble.CompareAndSwap(nil, &err)

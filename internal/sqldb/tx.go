@@ -3,14 +3,13 @@ package sqldb
 import (
 	"context"
 	"errors"
-	"strconv"
 	"time"
 
 	"gorm.io/gorm"
 )
 
-// patience bounds one of our transactions, so that a stalled connection is given up.
-const patience = 30 * time.Second
+// Patience bounds one of our transactions, so that a stalled connection is given up.
+const Patience = 30 * time.Second
 
 // Our statements all go by an index. PostgreSQL would keep a sequential scan that it planned while a
 // table was small, and planning anew each time costs more than the statement. The timeouts keep a
@@ -51,7 +50,7 @@ func (d *DB) Join(ctx context.Context, tx *gorm.DB) *Tx {
 func (d *DB) transact(ctx context.Context, writing bool, begin string, use func(*Tx) error) error {
 	if _, bounded := ctx.Deadline(); !bounded {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, patience)
+		ctx, cancel = context.WithTimeout(ctx, Patience)
 		defer cancel()
 	}
 	conn, giveBack, err := d.connect(ctx, writing)
@@ -94,21 +93,12 @@ func acquire(ctx context.Context, slots chan struct{}) (release func(), err erro
 	}
 }
 
-// EndIfIdleFor has PostgreSQL end the transaction after a silence well past pause, so that a frozen
-// process cannot keep its locks.
-func (tx *Tx) EndIfIdleFor(pause time.Duration) error {
-	limit := min(pause, 24*time.Hour) + 10*time.Second
-	return tx.setLocal("idle_in_transaction_session_timeout", limit)
-}
-
 // WaitForNoLock makes the transaction's statements fail at once on a locked row.
-func (tx *Tx) WaitForNoLock() error { return tx.setLocal("lock_timeout", time.Millisecond) }
-
-func (tx *Tx) setLocal(timeout string, d time.Duration) error {
+func (tx *Tx) WaitForNoLock() error {
 	if !tx.Postgres {
 		return nil
 	}
-	return tx.Script("SET LOCAL " + timeout + " = " + strconv.FormatInt(d.Milliseconds(), 10))
+	return tx.Script("SET LOCAL lock_timeout = 1")
 }
 
 // Script runs expanded statements that take no arguments, in one round trip.

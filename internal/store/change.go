@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"math/bits"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -14,35 +15,26 @@ import (
 // them. It commits only if all that it copied is still as it was, whether it changed them or not.
 // It is for one goroutine at a time.
 type Change struct {
-	// Lost is set by Commit if the change was not written, since something that it rests on has
-	// changed or is locked.
-	Lost bool
-
 	store     *Store
 	endpoint  string
 	retention time.Duration
 	keys      []*keyCopy
 	instances []*instanceCopy
+	inbox     []inboxCopy
 	writes
 }
 
 // writes is the part of a change that has no copy.
 type writes struct {
-	seen     []ID
-	renew    []ID    // inbox rows
-	taken    []guard // parked rows, which are deleted unless they are in park too
-	park     []*Parked
-	send     []*Outgoing
-	unsend   []ID
-	release  []ID    // keys whose held messages go on
-	endHolds []guard // held rows that become dead
-	history  []*Entry
-}
-
-// A guard is a row and the revision that it must still have.
-type guard struct {
-	id       ID
-	revision int64
+	taken       []*Parked // deleted, unless they are in park too
+	park        []*Parked
+	send        []*Outgoing
+	history     []*Entry
+	bytes       int  // of those three
+	unscheduled []ID // rows of timeouts that are no longer pending
+	release     []ID // keys whose held messages go on
+	addedKey    bool // an instance has taken a key beside the one that started it
+	stride      int  // see SetPace
 }
 
 type keyCopy struct {
@@ -86,8 +78,14 @@ func (c *Change) CopyInstance(instance *Instance) {
 	}
 }
 
-// Key returns a copied key as it now is. One that has no row is Free.
-func (c *Change) Key(id ID) Key { return c.findKey(id).Key }
+// FindKey returns a copied key as it now is. One that has no row is Free.
+func (c *Change) FindKey(id ID) (Key, bool) {
+	key := c.findKey(id)
+	if key == nil {
+		return Key{}, false
+	}
+	return key.Key, true
+}
 
 // Instance returns a copied instance as it now is, or nil if there is none or it has ended.
 func (c *Change) Instance(id ID) *Instance {
@@ -110,9 +108,7 @@ func (c *Change) Assumed() (keys []Key) {
 
 // Unsettled reports whether messages that this change knows nothing of may be next in line for one
 // of its instances, because the instance has taken a key.
-func (c *Change) Unsettled() bool {
-	return len(c.release) > 0 || slices.ContainsFunc(c.keys, func(k *keyCopy) bool { return k.assumed })
-}
+func (c *Change) Unsettled() bool { return len(c.release) > 0 || c.addedKey }
 
 func (c *Change) findKey(id ID) *keyCopy {
 	for _, key := range c.keys {
@@ -152,7 +148,7 @@ type Draft struct {
 	IsNew bool
 	// Ending is Finished or Closed to end the instance.
 	Ending string
-	// Scheduled has the outbox rows of new timeouts. Those that Timeouts does not list are dropped.
+	// Scheduled has the messages of new timeouts. Those that Timeouts does not list are dropped.
 	Scheduled []*Outgoing
 }
 
@@ -221,6 +217,7 @@ func (c *Change) moveKeys(before []KeyName, d *Draft, messageID string) {
 			continue
 		}
 		key := find(name, had)
+		c.addedKey = c.addedKey || !had && (!d.IsNew || len(d.Keys) > 1)
 		if mayHold := key.stored != 0 || key.dirty; !had && key.State == Free && mayHold {
 			c.release = append(c.release, key.ID)
 		}
@@ -237,114 +234,155 @@ func (c *Change) moveKeys(before []KeyName, d *Draft, messageID string) {
 	}
 }
 
+// moveTimeouts drops the rows of the timeouts that the draft no longer lists, and stores its new ones.
 func (c *Change) moveTimeouts(before []Timeout, d *Draft) {
-	pending := func(token ID) bool {
-		return slices.ContainsFunc(d.Timeouts, func(t Timeout) bool { return t.Token == token })
+	find := func(token ID) int {
+		return slices.IndexFunc(d.Timeouts, func(t Timeout) bool { return t.Token == token })
 	}
-	for i, timeout := range before {
-		if i < len(d.Timeouts) && d.Timeouts[i].Token == timeout.Token || pending(timeout.Token) {
+	for i, t := range before {
+		stays := i < len(d.Timeouts) && d.Timeouts[i].Token == t.Token || find(t.Token) >= 0
+		if stays || t.message != "" {
 			continue
 		}
-		if at := slices.IndexFunc(c.send, func(o *Outgoing) bool { return o.ID == timeout.Token }); at >= 0 {
-			c.send = slices.Delete(c.send, at, at+1)
+		if at := slices.IndexFunc(c.park, func(p *Parked) bool { return p.ID == t.Token && p.State == Scheduled }); at >= 0 {
+			c.park = slices.Delete(c.park, at, at+1)
 		} else {
-			c.unsend = append(c.unsend, timeout.Token)
+			c.unscheduled = append(c.unscheduled, t.Token)
 		}
 	}
-	for _, row := range d.Scheduled {
-		if pending(row.ID) {
-			c.Send(row)
+	for _, m := range d.Scheduled {
+		at := find(m.ID)
+		if at < 0 {
+			continue
 		}
+		t := &d.Timeouts[at]
+		if !t.Prompt && at < maxInline && m.Size() <= inlineBytes {
+			t.Keep(m.Message)
+			continue
+		}
+		row := c.store.timeoutRow(c.endpoint, &d.Instance, *t, m.Message)
+		if !t.Prompt {
+			row.Due = 0 // its instance fires it
+		}
+		c.Park(row)
 	}
 }
 
-// See records a message id in the inbox. The change is lost if it is there already.
-func (c *Change) See(inboxID ID) { c.seen = append(c.seen, inboxID) }
+// DropTimeout takes a timeout off a copied instance's list, if it is there.
+func (c *Change) DropTimeout(instance, token ID) {
+	if i := c.Instance(instance); i != nil && i.Lists(token) {
+		d := &Draft{Instance: *i}
+		d.Unlist(token)
+		c.Save(d, "")
+	}
+}
+
+// Lists reports whether a timeout is pending.
+func (m *Meta) Lists(token ID) bool {
+	return slices.ContainsFunc(m.Timeouts, func(t Timeout) bool { return t.Token == token })
+}
+
+// Unlist takes a timeout off the draft's list.
+func (d *Draft) Unlist(token ID) {
+	d.Timeouts = slices.DeleteFunc(slices.Clone(d.Timeouts), func(t Timeout) bool { return t.Token == token })
+}
 
 // Send puts messages in the outbox.
 func (c *Change) Send(messages ...*Outgoing) {
 	for _, m := range messages {
 		m.Endpoint, m.Created, m.Scheduled = c.endpoint, c.store.Now(), m.Due
+		c.bytes += len(m.Body) + rowOverhead
 	}
 	c.send = append(c.send, messages...)
 }
 
-// Take removes a parked message, unless the change parks it again under the same id. Its retention in
-// the inbox starts anew.
-func (c *Change) Take(p *Parked) {
-	c.taken = append(c.taken, guard{p.ID, p.Revision})
-	if !p.Inbox.IsZero() {
-		c.renew = append(c.renew, p.Inbox)
-	}
+// Defer keeps a message for the endpoint itself until it is due. It then passes the same checks as one
+// that the given user has sent through the transport.
+func (c *Change) Defer(m *Outgoing, user string) {
+	c.Park(&Parked{Message: m.Message, ID: m.ID, State: Scheduled, Stage: Received, User: user, Arrival: c.store.Stamp(), Due: m.Due})
 }
 
-// Limits on the texts that describe a message. The message itself is never cut.
-const (
-	maxLabel  = 300
-	maxReason = 16 << 10
-)
+// Deliver gives an instance a message that does not pass through Middleware.Admit. It is for what only
+// the endpoint itself or its operator may say.
+func (c *Change) Deliver(m transport.Message, saga string, instance ID) {
+	c.Park(&Parked{
+		Message: m, ID: sqldb.NewID(), State: Waiting, Stage: Recorded, Due: c.store.Now(), Arrival: c.store.Stamp(),
+		Only: saga, Saga: saga, Instance: instance, Cause: "on its way from the endpoint or an operator",
+	})
+}
+
+// Take removes a parked message, unless the change parks it again under the same id. The change is stale
+// if the row has another revision by then. Its retention in the inbox starts anew.
+func (c *Change) Take(p *Parked) { c.taken = append(c.taken, p) }
+
+// SetPace says how many messages of its instances a process can handle at a go. That many are claimed
+// together next.
+func (c *Change) SetPace(messages int) {
+	// A power of two, so that a commit has few distinct ones.
+	rounded := 1 << (bits.Len(uint(max(messages, 1))) - 1)
+	c.stride = min(rounded-1, maxStride)
+}
 
 // Park stores a message. A held one must be held on a copied key that is Free.
 func (c *Change) Park(p *Parked) {
 	p.Endpoint, p.Parked = c.endpoint, c.store.Now()
 	p.Revision++
-	p.MessageID, p.Type = Clean(p.Message.ID(), maxLabel), Clean(p.Message.Type(), maxLabel)
-	p.User, p.Cause = Clean(p.User, maxLabel), Clean(p.Cause, maxLabel)
-	p.Reason = Clean(p.Reason, maxReason)
+	p.label()
 	switch p.State {
 	case Held:
 		c.findKey(p.KeyID).set(Free, ID{}, p.Until.Add(c.retention))
 	case Late:
 		p.Expires = p.Parked.Add(c.retention)
 	}
-	c.park = append(c.park, p)
+	c.park, c.bytes = append(c.park, p), c.bytes+len(p.Body)+rowOverhead
 }
-
-// Deliver gives an instance a message through the store, and so past the door at which those from the
-// transport are admitted. It is for what only the endpoint itself or its operator may say.
-func (c *Change) Deliver(m transport.Message, saga string, instance ID) {
-	c.Park(&Parked{
-		Message: m, ID: sqldb.NewID(), State: Retrying, Due: Immediately, Arrival: c.store.Stamp(),
-		Only: saga, Saga: saga, Instance: instance, Cause: "on its way from the endpoint or an operator",
-	})
-}
-
-// HoldEnded is the cause of a dead letter that EndHold made.
-const HoldEnded = "no instance took its key within the hold time"
-
-// EndHold makes a held message a dead letter.
-func (c *Change) EndHold(id ID, revision int64) { c.endHolds = append(c.endHolds, guard{id, revision}) }
 
 // Record adds an entry to the history of a copied or saved instance.
 func (c *Change) Record(e *Entry) {
 	e.Endpoint, e.Revision = c.endpoint, c.findInstance(e.Instance).stored+1
 	e.MessageID, e.Type = Clean(e.MessageID, maxLabel), Clean(e.Type, maxLabel)
-	c.history = append(c.history, e)
+	c.history, c.bytes = append(c.history, e), c.bytes+len(e.Body)+len(e.Data)
 }
 
 // Sends returns the messages that the change puts in the outbox.
 func (c *Change) Sends() []*Outgoing { return c.send }
 
-// Wakes reports whether the change leaves a parked message that is due at once.
-func (c *Change) Wakes() bool {
-	return len(c.release) > 0 || slices.ContainsFunc(c.park, func(p *Parked) bool { return p.Due == Immediately })
+// NextDue returns the first time at which something that the change stores is due to run, or 0.
+func (c *Change) NextDue() (due Instant) {
+	if len(c.release) > 0 || slices.ContainsFunc(c.taken, func(p *Parked) bool { return p.Position != 0 }) {
+		return Immediately
+	}
+	for _, p := range c.park {
+		due = Earliest(due, Earliest(p.Due, p.Until))
+	}
+	for _, instance := range c.instances {
+		if instance.dirty {
+			due = Earliest(due, instance.nextTimeout(0))
+		}
+	}
+	return due
 }
 
-// Size is about how many bytes the change writes.
-func (c *Change) Size() (size int) {
+// rowOverhead is about what a stored message takes beside its body.
+const rowOverhead = 512
+
+// Size is about how many bytes the change holds.
+func (c *Change) Size() int {
+	size := c.bytes
 	for _, instance := range c.instances {
 		size += len(instance.Data)
 	}
-	for _, m := range c.send {
-		size += len(m.Body)
-	}
-	for _, p := range c.park {
-		size += len(p.Body)
-	}
-	for _, e := range c.history {
-		size += len(e.Body) + len(e.Data)
-	}
 	return size
+}
+
+// Blank returns a change with nothing of this one but the inbox as it is stored.
+func (c *Change) Blank() *Change {
+	blank := c.store.NewChange(c.endpoint, c.retention)
+	for _, row := range c.inbox {
+		row.Receipt = Receipt{Exists: row.stored != 0, names: row.names[:max(row.stored-1, 0)]}
+		blank.inbox = append(blank.inbox, row)
+	}
+	return blank
 }
 
 // Continue makes a committed change the start of the next one.
@@ -356,5 +394,8 @@ func (c *Change) Continue() {
 	c.instances = slices.DeleteFunc(c.instances, func(i *instanceCopy) bool { return i.ended })
 	for _, instance := range c.instances {
 		instance.stored, instance.dirty = instance.Revision, false
+	}
+	for i := range c.inbox {
+		c.inbox[i].stored = c.inbox[i].revision()
 	}
 }

@@ -73,27 +73,40 @@ type Meta struct {
 
 // A Timeout is pending for as long as its instance lists it.
 type Timeout struct {
-	// Token is the id of its outbox row and of its message.
+	// Token is the id of its message, and of its parked row once it has one.
 	Token      ID
 	Name, Type string
 	Due        Instant
+	// Prompt marks a workflow's next step, which is ready to run as soon as it is committed.
+	Prompt bool
+
+	// A small message is kept here, as a list of texts: the body, then each header's name and value.
+	// If this is empty, the message is a Scheduled row.
+	message string
 }
 
-const tagKey, tagTimeout, tagTrace = "k", "t", "r"
+const tagKey, tagTimeout, tagPrompt, tagMessage, tagTrace = "k", "t", "p", "m", "r"
 
-// Value implements driver.Valuer.
-func (m *Meta) Value() (driver.Value, error) {
-	column := make([]byte, 0, 160)
+// Encode returns the column.
+func (m *Meta) Encode() []byte {
+	column := make([]byte, 0, 320)
 	for _, key := range m.Keys {
 		column = appendTexts(column, tagKey, key.Name, key.Value)
 	}
 	for _, t := range m.Timeouts {
-		column = appendTexts(column, tagTimeout, string(t.Token[:]), t.Name, t.Type, strconv.FormatInt(int64(t.Due), 10))
+		tag := tagTimeout
+		if t.Prompt {
+			tag = tagPrompt
+		}
+		column = appendTexts(column, tag, string(t.Token[:]), t.Name, t.Type, strconv.FormatInt(int64(t.Due), 10))
+		if t.message != "" {
+			column = appendTexts(column, tagMessage, t.message)
+		}
 	}
 	if m.Trace != "" {
 		column = appendTexts(column, tagTrace, m.Trace)
 	}
-	return column, nil
+	return column
 }
 
 // Scan implements sql.Scanner.
@@ -104,10 +117,13 @@ func (m *Meta) Scan(column any) error {
 		switch tag := texts[0]; {
 		case tag == tagKey && len(texts) >= 3:
 			m.Keys, texts = append(m.Keys, KeyName{texts[1], texts[2]}), texts[3:]
-		case tag == tagTimeout && len(texts) >= 5 && len(texts[1]) == len(ID{}):
+		case (tag == tagTimeout || tag == tagPrompt) && len(texts) >= 5 && len(texts[1]) == len(ID{}):
 			var due int64
 			due, err = strconv.ParseInt(texts[4], 10, 64)
-			m.Timeouts, texts = append(m.Timeouts, Timeout{ID([]byte(texts[1])), texts[2], texts[3], Instant(due)}), texts[5:]
+			t := Timeout{Token: ID([]byte(texts[1])), Name: texts[2], Type: texts[3], Due: Instant(due), Prompt: tag == tagPrompt}
+			m.Timeouts, texts = append(m.Timeouts, t), texts[5:]
+		case tag == tagMessage && len(texts) >= 2 && len(m.Timeouts) > 0:
+			m.Timeouts[len(m.Timeouts)-1].message, texts = texts[1], texts[2:]
 		case tag == tagTrace && len(texts) >= 2:
 			m.Trace, texts = texts[1], texts[2:]
 		default:

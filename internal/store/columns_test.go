@@ -25,9 +25,8 @@ func FuzzMeta(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string, due int64, damaged []byte) {
 		var got Meta
 		_ = got.Scan(damaged) // must not panic
-		want := Meta{[]KeyName{{text, "k"}, {"t", text}}, []Timeout{{ID{1, 2}, text, "", Instant(due)}}, text}
-		column, _ := want.Value()
-		if err := got.Scan(column); err != nil || !reflect.DeepEqual(got, want) {
+		want := Meta{[]KeyName{{text, "k"}, {"t", text}}, []Timeout{{ID{1, 2}, text, "", Instant(due), due%2 == 0, text}}, text}
+		if err := got.Scan(want.Encode()); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, %v; want %+v", got, err, want)
 		}
 	})

@@ -2,28 +2,38 @@ package store
 
 import (
 	"context"
+	"slices"
 
 	"github.com/sagabus/sagabus/internal/sqldb"
 )
 
 // A Request names the rows to load.
 type Request struct {
-	Inbox, Parked, Keys, Instances []ID
-	// BacklogOf, if set, is the endpoint whose released messages for those keys and instances are wanted too.
-	BacklogOf string
+	Inbox, Keys, Instances []ID
+	// Parked are the caller's own messages.
+	Parked []ID
+	// Lines asks what else waits for those keys and instances.
+	Lines bool
+	// Budget, unless 0, is about how many bytes of large data to load. See [Snapshot.Lacks].
+	Budget int
 }
 
 // A Snapshot is rows as they were at one moment. Nothing changes it.
 type Snapshot struct {
-	// Standing has the inbox, parked and key rows that exist.
+	Inbox map[ID]Receipt
+	// Standing has the parked and key rows that exist.
 	Standing map[ID]Standing
 	// Instances has those asked for and those of live keys.
 	Instances map[ID]*Instance
-	// Backlog has the released messages of those keys and instances. If there are too many it has the
-	// earliest: Horizon is the arrival of the last, and Behind has the keys and instances with any.
-	Backlog []ID
-	Horizon int64
-	Behind  map[ID]bool
+	// First has the position of the first message in the line of each of those keys and instances, and
+	// of the instances' other keys, leaving out the caller's own. An empty line is not in it.
+	First map[ID]int64
+}
+
+// Lacks reports whether id is that of an instance whose data did not fit the budget.
+func (s *Snapshot) Lacks(id ID) bool {
+	instance := s.Instances[id]
+	return instance != nil && instance.Data == ""
 }
 
 // Standing is what decisions need to know of a row. Only keys have all of it.
@@ -46,78 +56,55 @@ func (s *Store) Load(ctx context.Context, r Request) (snapshot *Snapshot, err er
 
 // Load reads the rows in the caller's transaction.
 func Load(tx *sqldb.Tx, r Request) (*Snapshot, error) {
-	snapshot := &Snapshot{Standing: make(map[ID]Standing, len(r.Keys))}
+	// Rows that are no key's have a state that says what they are.
+	const inboxRow, lineRow = "inbox", "line"
 	var batch sqldb.Batch
 	batch.AddFor(r.Keys, "SELECT id, revision, state, instance, ended, outcome FROM {keys} WHERE id {in}")
-	batch.AddFor(r.Inbox, "SELECT id, 1, '', CAST(NULL AS bytea), 0, '' FROM {inbox} WHERE id {in}")
-	batch.AddFor(r.Parked, "SELECT id, revision, state, CAST(NULL AS bytea), 0, '' FROM {parked} WHERE id {in}")
-	if r.BacklogOf != "" && len(r.Keys)+len(r.Instances) > 0 {
-		// Mostly there is none at all, and one look says so.
-		batch.Add("SELECT id, revision, state, CAST(NULL AS bytea), 0, '' FROM {parked} WHERE state = 'released' AND endpoint = ? LIMIT 1", r.BacklogOf)
+	batch.AddFor(r.Inbox, "SELECT hash, 0, 'inbox', names, 0, '' FROM {inbox} WHERE hash {in}")
+	batch.AddFor(r.Parked, "SELECT id, revision, '', CAST(NULL AS bytea), 0, '' FROM {parked} WHERE id {in}")
+	if r.Lines && len(r.Keys)+len(r.Instances) > 0 {
+		// Mostly all lines are empty, and one look says so.
+		batch.Add("SELECT message, 0, 'line', CAST(NULL AS bytea), 0, '' FROM {lines} ORDER BY message DESC LIMIT 1")
 	}
+	snapshot := &Snapshot{Inbox: map[ID]Receipt{}, Standing: make(map[ID]Standing, len(r.Keys))}
 	var id ID
 	var row Standing
-	anyReleased := false
-	err := tx.EachAll([]any{&id, &row.Revision, &row.State, &row.Instance, (*int64)(&row.Ended), &row.Outcome}, func() {
-		snapshot.Standing[id], anyReleased = row, anyReleased || row.State == Released
-		if row.State == Live {
-			r.Instances = append(r.Instances, row.Instance)
+	var blob []byte
+	anyLine := false
+	err := tx.EachAll([]any{&id, &row.Revision, &row.State, &blob, (*int64)(&row.Ended), &row.Outcome}, func() {
+		switch row.State {
+		case inboxRow:
+			snapshot.Inbox[id] = Receipt{Exists: true, names: blob}
+		case lineRow:
+			anyLine = true
+		default:
+			row.Instance = ID{}
+			copy(row.Instance[:], blob)
+			snapshot.Standing[id] = row
 		}
 	}, batch)
-	if err == nil && len(r.Instances) > 0 {
-		err = snapshot.loadInstances(tx, r.Instances)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil && anyReleased {
-		err = snapshot.loadBacklog(tx, r)
+
+	instances := slices.Clone(r.Instances)
+	for _, id := range r.Keys {
+		if key := snapshot.Standing[id]; key.State == Live {
+			instances = append(instances, key.Instance)
+		}
 	}
+	if len(instances) > 0 {
+		if snapshot.Instances, err = loadInstances(tx, instances, r.Budget); err != nil {
+			return nil, err
+		}
+	}
+	if !anyLine {
+		return snapshot, nil
+	}
+	lines := slices.Concat(r.Keys, instances)
+	for _, instance := range snapshot.Instances {
+		lines = append(lines, instance.KeyIDs()...)
+	}
+	snapshot.First, err = firstInLines(tx, lines, r.Parked)
 	return snapshot, err
-}
-
-func (s *Snapshot) loadInstances(tx *sqldb.Tx, ids []ID) error {
-	s.Instances = make(map[ID]*Instance, len(ids))
-	var row Instance
-	return tx.Each(Instances.Fields(&row), func() { s.Instances[row.ID] = new(row) },
-		"SELECT "+Instances.Columns+" FROM {instances} WHERE id {in}", ids)
-}
-
-func (s *Snapshot) loadBacklog(tx *sqldb.Tx, r Request) error {
-	for _, instance := range s.Instances {
-		r.Keys = append(r.Keys, instance.KeyIDs()...)
-	}
-	const backlog = `(SELECT id, key_id AS ref, arrival, coalesce(length(body), 0) AS size FROM {parked} WHERE key_id {in} AND state = 'released'
-		UNION ALL SELECT id, instance, arrival, coalesce(length(body), 0) FROM {parked} WHERE instance {in} AND state || '' = 'released') backlog`
-	var id ID
-	var arrival int64
-	var size, total int
-	err := tx.Each([]any{&id, &arrival, &size}, func() {
-		if s.Horizon != 0 {
-			return
-		}
-		if s.Backlog, total = append(s.Backlog, id), total+size; len(s.Backlog) == claimRows || total >= claimBytes {
-			s.Horizon = arrival
-		}
-	}, "SELECT id, arrival, size FROM "+backlog+" ORDER BY arrival LIMIT ?", r.Keys, r.Instances, claimRows)
-	if err != nil || s.Horizon == 0 {
-		return err
-	}
-	s.Behind = map[ID]bool{}
-	return tx.Each([]any{&id}, func() { s.Behind[id] = true }, "SELECT DISTINCT ref FROM "+backlog, r.Keys, r.Instances)
-}
-
-// KeyIDs returns the ids of the instance's keys.
-func (i *Instance) KeyIDs() []ID {
-	ids := make([]ID, len(i.Keys))
-	for n, key := range i.Keys {
-		ids[n] = key.ID(i.Endpoint, i.Saga)
-	}
-	return ids
-}
-
-// LoadParked reads whole parked messages.
-func (s *Store) LoadParked(ctx context.Context, ids []ID) (rows []Parked, err error) {
-	err = s.db.Read(ctx, func(tx *sqldb.Tx) error {
-		rows, err = ParkedMessages.Select(tx, "WHERE id {in}", ids)
-		return err
-	})
-	return rows, err
 }

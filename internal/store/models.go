@@ -57,14 +57,14 @@ func KeyOf(m *model.Key) (Key, error) {
 func ParkedOf(m *model.Parked) (Parked, error) {
 	row := Parked{
 		Endpoint: m.Endpoint, Revision: m.Revision, State: m.State, User: m.Sender, Arrival: m.Arrival, Attempts: m.Attempts,
-		Unadmitted: m.Unadmitted, Only: m.OnlySaga, Failures: m.Failures, Unsupported: Instant(m.Unsupported),
-		Due: Instant(m.Due), Claims: m.Claims, Parked: Instant(m.Parked), Until: Instant(m.HeldUntil), Expires: Instant(m.Expires),
+		Stage: Stage(m.Stage), Position: m.Position, Gate: m.Gate, Deaths: m.Deaths, Only: m.OnlySaga, Failures: m.Failures, Unsupported: Instant(m.Unsupported),
+		Due: Instant(m.Due), Parked: Instant(m.Parked), Until: Instant(m.HeldUntil), Expires: Instant(m.Expires),
 		MessageID: m.MessageID, Type: m.Type, Saga: m.Saga, KeyName: KeyName{m.KeyName, m.KeyValue}, Cause: m.Cause, Reason: m.Reason,
 	}
 	row.Body = m.Body
 	err := errors.Join(
 		ReadID(&row.ID, m.ID), ReadID(&row.Inbox, m.Inbox), ReadID(&row.KeyID, m.KeyID), ReadID(&row.Instance, m.Instance),
-		(*Headers)(&row.Headers).Scan(m.Headers),
+		ReadID(&row.Owner, m.Owner), ReadID(&row.Behind, m.Behind), (*Headers)(&row.Headers).Scan(m.Headers),
 	)
 	return row, err
 }

@@ -16,8 +16,6 @@ const (
 	outboxClaimBytes = 8 << 20
 	// outboxWriteRows bounds the rows that one statement changes.
 	outboxWriteRows = 2000
-	// outboxClockAge is how old NextOutgoing lets the estimate of the database's clock get.
-	outboxClockAge = 2 * time.Second
 )
 
 // Outgoing is a message in the outbox.
@@ -78,12 +76,9 @@ func (s *Store) NextOutgoing(ctx context.Context, endpoint string, within time.D
 	const earliest = "SELECT min(due) FROM {outbox} WHERE endpoint = ? AND due <= ? AND "
 	const query = "SELECT coalesce((" + earliest + FirstTries + "), 0), coalesce((" + earliest + Retries + "), 0)"
 	err = s.db.Read(ctx, func(tx *sqldb.Tx) error {
-		if r := s.reading.Load(); r != nil && time.Since(r.asked) > outboxClockAge {
-			if _, err := s.ReadClock(tx); err != nil {
-				return err
-			}
+		if next.Now, err = s.freshNow(tx); err != nil {
+			return err
 		}
-		next.Now = s.Now()
 		horizon := int64(next.Now.Add(within))
 		return tx.Each([]any{&next.FirstTry, &next.Retry}, nil, string(query), endpoint, horizon, endpoint, horizon)
 	})

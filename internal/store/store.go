@@ -42,6 +42,14 @@ func (i Instant) Add(d time.Duration) Instant {
 	return i + Instant(micros)
 }
 
+// Earliest returns the earlier of two times, of which either may be zero for none.
+func Earliest(a, b Instant) Instant {
+	if a == 0 || b == 0 {
+		return max(a, b)
+	}
+	return min(a, b)
+}
+
 // Sub returns the time from earlier to i.
 func (i Instant) Sub(earlier Instant) time.Duration { return i.Time().Sub(earlier.Time()) }
 
@@ -91,7 +99,7 @@ func (s *Store) Now() Instant {
 	return r.database.Add(time.Since(r.asked))
 }
 
-// Stamp orders events across processes. It is Now, except that it moves under a test's clock too.
+// Stamp says when a message arrived. It is Now, except that it moves under a test's clock too.
 func (s *Store) Stamp() int64 {
 	if s.clock != nil {
 		return time.Now().UnixMicro()
@@ -108,6 +116,19 @@ func (s *Store) ReadClock(tx *sqldb.Tx) (Instant, error) {
 	err := tx.Each([]any{&r.database}, func() { s.reading.Store(r) },
 		"SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint")
 	return r.database, err
+}
+
+// rereadClockAfter is how old the estimate of the database's clock may get while a bus runs.
+const rereadClockAfter = 2 * time.Second
+
+// freshNow is Now, after reading the database's clock again if the estimate has grown old.
+func (s *Store) freshNow(tx *sqldb.Tx) (Instant, error) {
+	if r := s.reading.Load(); r != nil && time.Since(r.asked) > rereadClockAfter {
+		if _, err := s.ReadClock(tx); err != nil {
+			return 0, err
+		}
+	}
+	return s.Now(), nil
 }
 
 // Clean makes any text fit a text column: valid UTF-8, no NUL, and about limit bytes at most.

@@ -17,10 +17,8 @@ import (
 
 // Headers of our own.
 const (
-	// HeaderSaga keeps a message from every handler but those of the named saga.
-	HeaderSaga = "sagabus-saga"
-	// HeaderTimeoutOf makes a message a timeout of the named instance. Its id is the token.
-	HeaderTimeoutOf = "sagabus-timeout-of"
+	HeaderSaga      = store.HeaderSaga
+	HeaderTimeoutOf = store.HeaderTimeoutOf
 	// HeaderUnwantedBy makes a message late, as the named instance has had it and has no use for it.
 	// Such a message goes round through the store. From the transport, this header and the next are refused.
 	HeaderUnwantedBy = "sagabus-unwanted-by"
@@ -76,6 +74,8 @@ type Route struct {
 	MessageType
 	Options
 	Subscribe bool
+	// Func is the address of a plain handler's code.
+	Func uintptr
 	// BySender marks a saga's failure handler as the one for messages that its instances sent.
 	BySender bool
 	// Bind fills in the target, but for its Retry and Deadline. If the route is not for this message,
@@ -85,6 +85,7 @@ type Route struct {
 
 // Options are the settings of one handler. Zero means the bus's.
 type Options struct {
+	Handler  string    // the name of a plain one
 	Types    []Message // for a handler of an interface
 	Retry    *engine.Retry
 	Deadline time.Duration

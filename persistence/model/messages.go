@@ -17,8 +17,8 @@ type Parked struct {
 	Sender string `gorm:"column:sender"`
 	// Inbox is the id of the row that says the endpoint has seen the message.
 	Inbox []byte `gorm:"column:inbox"`
-	// Unadmitted is 1 if the message was refused before it got such a row.
-	Unadmitted int64 `gorm:"column:unadmitted"`
+	// Stage is 1 until the message has passed Middleware.Admit, 2 until it has such a row, and then 0.
+	Stage int64 `gorm:"column:stage"`
 
 	// Where it was going, as far as that was known.
 	Saga     string `gorm:"column:saga"`
@@ -33,8 +33,15 @@ type Parked struct {
 	Cause    string `gorm:"column:cause"`
 	Reason   string `gorm:"column:reason"`
 	Attempts int64  `gorm:"column:attempts"`
-	// Claims is how often a process has taken it since it was parked.
-	Claims int64 `gorm:"column:claims"`
+	// Deaths counts the processes that have died in a row with it in hand.
+	Deaths int64 `gorm:"column:deaths"`
+	// Owner is the process that has it in hand, and Behind the message whose end it waits for.
+	Owner  []byte `gorm:"column:owner"`
+	Behind []byte `gorm:"column:behind"`
+	// Position is its place among the messages of its instances, or 0 if it has none.
+	Position int64 `gorm:"column:position"`
+	// Gate names the limit on concurrency that it runs under, if any.
+	Gate string `gorm:"column:gate"`
 	// Failures is the handlers that have failed for good and have failure handlers, as JSON.
 	Failures string `gorm:"column:failures"`
 

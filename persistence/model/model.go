@@ -25,4 +25,6 @@ type Instance struct {
 	Meta    []byte `gorm:"column:meta"`
 	Created int64  `gorm:"column:created"`
 	Updated int64  `gorm:"column:updated"`
+	// Due is when its next timeout is to fire.
+	Due int64 `gorm:"column:due"`
 }

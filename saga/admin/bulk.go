@@ -112,7 +112,7 @@ func (c *Client) RetryAll(ctx context.Context, by Actor, s *Selection, b Bulk) (
 
 // DiscardAll is [Client.Discard] for a selection.
 func (c *Client) DiscardAll(ctx context.Context, by Actor, s *Selection, b Bulk) (Outcome, error) {
-	return c.each(ctx, by, KindDiscard, s, b, func(tx *sqldb.Tx, rows []*store.Parked, _ int) error { return remove(tx, rows) })
+	return c.each(ctx, by, KindDiscard, s, b, func(tx *sqldb.Tx, rows []*store.Parked, _ int) error { return c.store.Remove(tx, idsOf(rows)) })
 }
 
 // One transaction of a bulk action takes up to chunkRows messages and stops at chunkBytes.
@@ -180,12 +180,16 @@ func (c *Client) lockUnchanged(tx *sqldb.Tx, picks []pick, withContent bool) (ro
 	}
 	ids := views(picks, func(p *pick) store.ID { return p.ID })
 	found, err := find(parkedTable.query(tx).Where(tx.In("id", ids)).Clauses(skipLocked))
+	if err != nil {
+		return nil, err
+	}
+	inHand, err := c.store.InHand(tx, ids)
 	byID := make(map[store.ID]*store.Parked, len(found))
 	for i := range found {
 		byID[found[i].ID] = &found[i]
 	}
 	for _, picked := range picks {
-		if p := byID[picked.ID]; p != nil && p.Revision == picked.Revision && !c.inHand(p) {
+		if p := byID[picked.ID]; p != nil && p.Revision == picked.Revision && !slices.Contains(inHand, p.ID) {
 			rows = append(rows, p)
 		}
 	}

@@ -39,7 +39,7 @@ func (c *Client) Discard(ctx context.Context, by Actor, id string) error {
 		if len(rows) == 0 {
 			return nil, errorf(ErrConflict, "message %s is a timeout that its instance would wait for in vain; retry it, or cancel the timeout first", p.ID)
 		}
-		return recordOf(p).keeping(p.Message), remove(tx, rows)
+		return recordOf(p).keeping(p.Message), c.store.Remove(tx, idsOf(rows))
 	})
 }
 
@@ -85,8 +85,10 @@ func (c *Client) Edit(ctx context.Context, by Actor, id string, edit Edit) error
 		if err != nil {
 			return nil, err
 		}
-		_, err = tx.Exec("UPDATE {parked} SET headers = ?, body = ?, type = ?, attempts = 0, failures = '', unsupported = 0 WHERE id = ?",
-			new(store.Headers(edited.Headers)), edited.Body, store.Clean(edited.Type(), transport.MaxNameSize), p.ID)
+		err = parkedTable.query(tx).Where("id = ?", p.ID).Updates(map[string]any{
+			"headers": store.Headers(edited.Headers).Bytes(), "body": edited.Body, "type": store.Clean(edited.Type(), transport.MaxNameSize),
+			"attempts": 0, "failures": "", "unsupported": 0,
+		}).Error
 		if err != nil {
 			return nil, err
 		}
@@ -108,7 +110,7 @@ func (e Edit) apply(p *store.Parked) (m transport.Message, err error) {
 			return m, errorf(ErrInvalid, "%v", err)
 		}
 		// A message that was not admitted has them from its sender, and is mended by removing them.
-		if mends := p.Unadmitted != 0 && value == ""; slices.Contains(ownHeaders, name) && value != old.Headers[name] && !mends {
+		if mends := p.Stage == store.Received && value == ""; slices.Contains(ownHeaders, name) && value != old.Headers[name] && !mends {
 			return m, errorf(ErrInvalid, "the header %s cannot be changed, as the endpoint sets it to keep a message from being lost or doubled", name)
 		}
 		if m.Headers[name] = value; value == "" {
@@ -156,20 +158,20 @@ func checkJSON(file []byte) ([]byte, error) {
 // mend acts on one parked message that no process has in hand.
 func (c *Client) mend(ctx context.Context, by Actor, kind Kind, id string, action func(*sqldb.Tx, *store.Parked) (*record, error)) error {
 	return actOn(ctx, c, by, kind, parkedTable, "parked message", id, func(tx *sqldb.Tx, p *store.Parked) (*record, error) {
+		// The revision would keep that process's run from committing, but not from calling the outside.
+		inHand, err := c.store.InHand(tx, []store.ID{p.ID})
 		switch {
-		case !c.inHand(p):
-			return action(tx, p)
-		case p.State == store.Released:
-			return nil, errorf(ErrConflict, "message %s is being handled, or waits its turn in a running process; stop the endpoint to change it", p.ID)
-		default:
+		case err != nil:
+			return nil, err
+		case len(inHand) > 0:
 			return nil, errorf(ErrConflict, "message %s is being handled; look at it again in a moment", p.ID)
+		case p.State == store.Scheduled:
+			return nil, errorf(ErrConflict, "message %s is a timeout or is deferred, and its time has not come", p.ID)
+		default:
+			return action(tx, p)
 		}
 	})
 }
-
-// inHand reports whether a process has the message on lease. The revision would keep that run from
-// committing, but not from calling the outside.
-func (c *Client) inHand(p *store.Parked) bool { return p.Claims > 0 && p.Due > c.store.Now() }
 
 func recordOf(p *store.Parked) *record {
 	r := &record{endpoint: p.Endpoint, subject: p.ID, keyID: p.KeyID, instance: p.Instance}
@@ -189,40 +191,14 @@ func (r *record) keeping(before transport.Message) *record {
 	return r
 }
 
-// requeue makes locked rows due. The new revision voids any run that a process began on the old one.
 func (c *Client) requeue(tx *sqldb.Tx, rows []*store.Parked, due func(i int) store.Instant) error {
-	ids, times := make([]store.ID, len(rows)), make([]int64, len(rows))
-	for i, p := range rows {
-		ids[i], times[i] = p.ID, int64(due(i))
+	times := make([]int64, len(rows))
+	for i := range rows {
+		times[i] = int64(due(i))
 	}
-	_, err := tx.Exec(`UPDATE {parked} SET revision = revision + 1, claims = 0, held_until = 0, expires = 0, parked = ?,
-		attempts = CASE state WHEN 'retrying' THEN attempts ELSE 0 END,
-		state = CASE state WHEN 'released' THEN state ELSE 'retrying' END WHERE id {in}`, int64(c.store.Now()), ids)
-	if err != nil {
-		return err
-	}
-	if err := sqldb.SetEach(tx, "{parked}", "due", ids, times); err != nil {
-		return err
-	}
-	return endHolds(tx, rows)
+	return c.store.Requeue(tx, idsOf(rows), times)
 }
 
-func remove(tx *sqldb.Tx, rows []*store.Parked) error {
-	if _, err := tx.Exec("DELETE FROM {parked} WHERE id {in}", views(rows, func(p **store.Parked) store.ID { return (*p).ID })); err != nil {
-		return err
-	}
-	return endHolds(tx, rows)
-}
-
-// endHolds drops the messages that would have ended the rows' holds, which have the rows' ids.
-func endHolds(tx *sqldb.Tx, rows []*store.Parked) error {
-	var held []store.ID
-	for _, p := range rows {
-		if p.State == store.Held {
-			held = append(held, p.ID)
-		}
-	}
-	var batch sqldb.Batch
-	batch.AddFor(held, "DELETE FROM {outbox} WHERE id {in}")
-	return tx.ExecAll(batch)
+func idsOf(rows []*store.Parked) []store.ID {
+	return views(rows, func(p **store.Parked) store.ID { return (*p).ID })
 }

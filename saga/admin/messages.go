@@ -20,13 +20,16 @@ type State string
 // The states of a parked message.
 const (
 	Held     State = store.Held     // no instance has its key yet
-	Released State = store.Released // waits its turn, after a hold or behind a slow handler
+	Waiting  State = store.Waiting  // for its turn, a slot, or the time that its handler asked for
 	Retrying State = store.Retrying // will be tried again when it is due
 	Late     State = store.Late     // its instance had ended
 	Dead     State = store.Dead     // waits for an operator
 )
 
-var states = []State{Held, Released, Retrying, Late, Dead}
+var states = []State{Held, Waiting, Retrying, Late, Dead}
+
+// notScheduled leaves out deferred messages and large timeouts, which share the table until they are due.
+func notScheduled(query *gorm.DB) *gorm.DB { return query.Where("state <> ?", store.Scheduled) }
 
 // A Message is one that an endpoint has received, has not handled, and keeps parked.
 type Message struct {
@@ -116,7 +119,7 @@ type MessageFilter struct {
 func (f MessageFilter) query(tx *sqldb.Tx) (*gorm.DB, error) {
 	state := cmp.Or(f.State, Dead)
 	if !slices.Contains(states, state) {
-		return nil, errorf(ErrInvalid, "%q is no state; use dead, retrying, held, released or late", store.Clean(string(state), 60))
+		return nil, errorf(ErrInvalid, "%q is no state; use dead, retrying, held, waiting or late", store.Clean(string(state), 60))
 	}
 	inState := reusable(parkedTable.query(tx).Where("state = ?", string(state)))
 	query := inState.Scopes(filter("endpoint", f.Endpoint), filter("saga", f.Saga), filter("type", f.Type))

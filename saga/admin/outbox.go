@@ -98,16 +98,8 @@ func (c *Client) DiscardOutgoing(ctx context.Context, by Actor, id string) error
 
 func (c *Client) mendOutgoing(ctx context.Context, by Actor, kind Kind, id string, action func(*sqldb.Tx, *store.Outgoing, *record) error) error {
 	return actOn(ctx, c, by, kind, outboxTable, "message in the outbox", id, func(tx *sqldb.Tx, o *store.Outgoing) (*record, error) {
-		held, err := parkedTable.heads(parkedTable.query(tx).Where("id = ?", o.ID)) // the end of a hold has the held row's id
-		switch {
-		case err != nil:
-			return nil, err
-		case len(held) > 0:
-			return nil, errorf(ErrConflict, "message %s ends the hold of the parked message with that id; retry or discard that", o.ID)
-		case o.Refusals == 0:
+		if o.Refusals == 0 {
 			return nil, errorf(ErrConflict, "message %s has not been refused, and will be sent when it is due", o.ID)
-		case o.Headers[wiring.HeaderTimeoutOf] != "":
-			return nil, errorf(ErrConflict, "message %s is a timeout of instance %s; fire or cancel it there", o.ID, o.Headers[wiring.HeaderTimeoutOf])
 		}
 		r := &record{endpoint: o.Endpoint, subject: o.ID, instance: store.SenderOf(o.Message.ID())}
 		r.summary = fmt.Sprintf("message %s to %s, refused: %s", o.Type(), cmp.Or(o.Queue, o.Topic), o.Refusal)

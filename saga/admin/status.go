@@ -41,7 +41,7 @@ func (c *Count) add(other Count) {
 // Parked counts parked messages by their state.
 type Parked struct {
 	Held     Count `json:"held"`
-	Released Count `json:"released"`
+	Waiting  Count `json:"waiting"`
 	Retrying Count `json:"retrying"`
 	Late     Count `json:"late"`
 	Dead     Count `json:"dead"`
@@ -51,8 +51,8 @@ func (p *Parked) of(state State) *Count {
 	switch state {
 	case Held:
 		return &p.Held
-	case Released:
-		return &p.Released
+	case Waiting:
+		return &p.Waiting
 	case Late:
 		return &p.Late
 	case Dead:
@@ -241,7 +241,7 @@ type countRow struct {
 
 func (t tally) parked() error {
 	var rows []countRow
-	err := parkedTable.query(t.tx).Select("state, endpoint, saga, count(*) AS count, min(parked) AS oldest").
+	err := parkedTable.query(t.tx).Select("state, endpoint, saga, count(*) AS count, min(parked) AS oldest").Scopes(notScheduled).
 		Group("state, endpoint, saga").Find(&rows).Error
 	for _, row := range rows {
 		count := countOf(row.Count, row.Oldest)
@@ -281,6 +281,10 @@ func (t tally) overdue() error {
 		if err != nil {
 			return err
 		}
+		err = t.addOverdue(e, instanceTable.query(t.tx), "updated")
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -288,7 +292,7 @@ func (t tally) overdue() error {
 // addOverdue counts the endpoint's overdue messages in one table. What was due at once has 1 in due,
 // and has been due since the time in the column written.
 func (t tally) addOverdue(e *Endpoint, messages *gorm.DB, written string) error {
-	// "due > 0" is the condition of the index on parked messages.
+	// "due > 0" is the condition of the indexes on parked messages and instances.
 	waiting := reusable(messages.Where("endpoint = ? AND due > 0", e.Name).Group("endpoint"))
 	limit := int64(t.now.Add(-OverdueAfter))
 	for since, condition := range map[string]string{"due": "due > 1", written: "due = 1"} {

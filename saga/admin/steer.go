@@ -20,11 +20,11 @@ func (c *Client) FireTimeout(ctx context.Context, by Actor, instanceID, timeout 
 			return err
 		}
 		t, now := &d.Timeouts[at], c.store.Now()
-		moved, err := tx.Exec("UPDATE {outbox} SET due = ?, scheduled = ?, created = ? WHERE id = ?", int64(store.Immediately), int64(now), int64(now), t.Token)
-		if err == nil && moved == 0 {
-			return errorf(ErrConflict, "timeout %s has fired already, and is in the queue or parked", t.Token)
+		rows, err := parkedTable.heads(parkedTable.query(tx).Where("id = ?", t.Token))
+		if len(rows) > 0 && rows[0].State != store.Scheduled || t.Due <= now {
+			return errorf(ErrConflict, "timeout %s has fired already, and is on its way or parked", t.Token)
 		}
-		t.Due = min(t.Due, now)
+		t.Due = now
 		return err
 	})
 }
@@ -45,8 +45,9 @@ func (c *Client) CancelTimeout(ctx context.Context, by Actor, instanceID, timeou
 		if all.workflowOf(&d.Instance) != nil {
 			return errorf(ErrConflict, "instance %s is a workflow, which needs its timers to go on; fire the timeout, or cancel the workflow", d.ID)
 		}
+		r.before, _ = d.Message(d.Timeouts[at])
 		d.Timeouts = slices.Delete(d.Timeouts, at, at+1)
-		rows, err := store.Outbox.Select(tx, "WHERE id = ?", r.subject)
+		rows, err := parkedTable.find(parkedTable.query(tx).Where("id = ?", r.subject))
 		if len(rows) > 0 {
 			r.before = rows[0].Message
 		}
@@ -126,7 +127,8 @@ func (c *Client) steer(ctx context.Context, by Actor, kind Kind, instanceID stri
 		change := c.store.NewChange(row.Endpoint, cmp.Or(all[row.Endpoint].Retention, store.DefaultRetention))
 		change.CopyInstance(row)
 		change.Save(draft, "")
-		if err := c.store.Write(tx, []*store.Change{change}, false); err != nil || !change.Lost {
+		outcomes, err := c.store.Write(tx, []*store.Change{change}, store.CommitOptions{})
+		if err != nil || outcomes[0] == store.Written {
 			return r, err
 		}
 		return nil, errBusy

@@ -168,7 +168,7 @@ func (t *teller) recallEnding(s *Story, instance store.ID) error {
 
 // parkedAmong returns the latest of the messages that any of the queries finds, and how many there are.
 func parkedAmong(tx *sqldb.Tx, anyOf ...*gorm.DB) ([]Message, int, error) {
-	matching := reusable(parkedTable.query(tx).Where(idAmong(anyOf)))
+	matching := reusable(parkedTable.query(tx).Where(idAmong(anyOf)).Scopes(notScheduled))
 	page, err := list(tx, parkedTable, viewMessage, order{"arrival", true}, Paging{}, matching)
 	count := int64(len(page.Items))
 	if err == nil && page.Next != "" {

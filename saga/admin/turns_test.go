@@ -23,10 +23,10 @@ func TestAMessageBehindASlowHandlerIsToldAndCountedAsSuch(t *testing.T) {
 		f.Send(opstest.Noted{Case: "1"})
 		id := f.parked(admin.Held, 1)[0].ID
 		f.Stop()
-		f.ok(f.store.DB().Exec("UPDATE sagabus_parked SET state = 'released', claims = 1, due = ?", int64(store.At(f.clock.Now().Add(store.Lease)))).Error)
+		f.ok(f.store.DB().Exec("UPDATE sagabus_parked SET state = 'waiting', claims = 1, due = ?", int64(store.At(f.clock.Now().Add(store.Lease)))).Error)
 
 		rig.Contains(f, strings.Join(f.story("1").Verdict, " "), "case.noted waits its turn at payouts")
-		if e := must(f.ops.Status(f.Context())).Endpoints[1]; e.Released.Count != 1 || e.Retrying.Count != 0 {
+		if e := must(f.ops.Status(f.Context())).Endpoints[1]; e.Waiting.Count != 1 || e.Retrying.Count != 0 {
 			f.Fatalf("got %+v", e.Parked)
 		}
 		f.fails(f.ops.Discard(f.Context(), ada, id), admin.ErrConflict, "waits its turn in a running process")

@@ -19,7 +19,7 @@ func (s *Story) verdict(now time.Time) []string {
 	if s.Workflow != nil {
 		sentences = append(sentences, s.Workflow.position()...)
 	}
-	for _, state := range []State{Dead, Retrying, Released, Held, Late} {
+	for _, state := range []State{Dead, Retrying, Waiting, Held, Late} {
 		alike := slices.DeleteFunc(slices.Clone(s.Messages), func(m Message) bool { return m.State != state })
 		if len(alike) > 0 {
 			sentences = append(sentences, obstacle(alike[len(alike)-1])+others(len(alike)-1, string(state)))
@@ -74,7 +74,7 @@ func obstacle(m Message) string {
 		return fmt.Sprintf("%s came early, and is held until %s for an instance to start.", what, stamp(m.Until))
 	case Late:
 		return fmt.Sprintf("%s came late, at %s, and was not handled.", what, stamp(m.Arrived))
-	case Released:
+	case Waiting:
 		return fmt.Sprintf("%s waits its turn at %s; if that lasts, a handler is slow or the endpoint is not running.", what, m.Endpoint)
 	default:
 		if m.ForFailureHandler {

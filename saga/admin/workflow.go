@@ -178,7 +178,8 @@ func (c *Client) ask(ctx context.Context, by Actor, kind Kind, instanceID string
 		}
 		change := c.store.NewChange(row.Endpoint, 0)
 		change.Deliver(m, row.Saga, row.ID)
-		return instanceRecord(row), c.store.Write(tx, []*store.Change{change}, false)
+		_, err = c.store.Write(tx, []*store.Change{change}, store.CommitOptions{})
+		return instanceRecord(row), err
 	})
 }
 

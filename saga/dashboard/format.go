@@ -62,7 +62,7 @@ func visibleLines(text string) string {
 }
 
 // A tone is the class that colours something: "bad", "warn", "good", "info" or none.
-var stateTones = map[admin.State]string{admin.Dead: "bad", admin.Retrying: "warn", admin.Held: "info", admin.Released: "info"}
+var stateTones = map[admin.State]string{admin.Dead: "bad", admin.Retrying: "warn", admin.Held: "info", admin.Waiting: "info"}
 
 // statusTone knows the labels of workflows. Those of sagas are the application's own.
 func statusTone(status string) string {

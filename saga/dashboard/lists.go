@@ -89,7 +89,7 @@ var shelves = []shelf{
 	{admin.Dead, "Dead letters", "dead letter", "Handling failed for good. They are kept whole until you retry or discard them."},
 	{admin.Retrying, "Retrying", "retrying message", "These will be tried again when they are due."},
 	{admin.Held, "Held", "held message", "These came before their instance, and wait for it to start."},
-	{admin.Released, "Released", "released message", "These wait their turn, after a hold or behind a slow handler."},
+	{admin.Waiting, "Waiting", "waiting message", "These wait their turn, behind an earlier message or for a free handler."},
 	{admin.Late, "Late", "late message", "These came after their instance had ended, and were not handled."},
 }
 

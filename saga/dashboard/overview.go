@@ -39,7 +39,7 @@ func (v *visit) overview() error {
 		o.Total.Stuck.Count += e.Stuck.Count
 		o.Total.Dead.Count += e.Dead.Count
 		o.Total.Retrying.Count += e.Retrying.Count
-		o.Total.Released.Count += e.Released.Count
+		o.Total.Waiting.Count += e.Waiting.Count
 		o.Total.Held.Count += e.Held.Count
 		o.Total.Late.Count += e.Late.Count
 		o.Concerns = append(o.Concerns, concernsOf(e)...)

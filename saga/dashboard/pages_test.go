@@ -116,8 +116,8 @@ func TestPagesSayWhomAMessageReachesAndThatItWaitsItsTurn(t *testing.T) {
 		system.Send(opstest.Noted{Case: "1"})
 		s.until("messages?state=held", "Held 1").press("case.noted").press("Edit and retry").shows("reaches only payout")
 		system.Stop()
-		rig.Must(s, s.store.DB().Exec(`UPDATE sagabus_parked SET state = 'released', failures = '[{}]'`).Error)
+		rig.Must(s, s.store.DB().Exec(`UPDATE sagabus_parked SET state = 'waiting', failures = '[{}]'`).Error)
 		s.get("search?q=1").shows("A message waits its turn")
-		s.get("").shows("Retrying 0").press("1 message").shows("Released 1").press("case.noted").shows("runs the failure handler")
+		s.get("").shows("Retrying 0").press("1 message").shows("Waiting 1").press("case.noted").shows("runs the failure handler")
 	})
 }

@@ -120,7 +120,7 @@ func gist(s admin.Story, now time.Time) (tone, text string) {
 		return "warn", "A step is being retried: " + w.LastError.Reason
 	case w.Failure != nil:
 		return "warn", "Being undone: " + w.Failure.Reason
-	case has(admin.Released):
+	case has(admin.Waiting):
 		return "warn", "A message waits its turn"
 	case has(admin.Held):
 		return "warn", "A message waits for the instance to start"

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/sagabus/sagabus/handler"
@@ -95,7 +97,12 @@ func (f *Fixture) Advance(d time.Duration) {
 	for end := f.Now().Add(d); f.Now().Before(end); {
 		next, err := f.nextDue(end)
 		f.must(err)
+		deferred, err := f.deferredUntil(next)
+		f.must(err)
 		f.elapsed.Add(int64(next.Sub(f.Now())))
+		for _, m := range deferred {
+			f.note(m)
+		}
 		for more := true; more; {
 			more, err = f.rows().Sweep(context.Background())
 			f.must(err)
@@ -111,13 +118,29 @@ func (f *Fixture) nextDue(limit time.Time) (time.Time, error) {
 		if err != nil {
 			return limit, err
 		}
-		for _, due := range []store.Instant{agenda.Outbox, agenda.Parked} {
+		outbox, err := f.rows().NextOutgoing(context.Background(), e.Endpoint, limit.Sub(f.Now()))
+		if err != nil {
+			return limit, err
+		}
+		for _, due := range slices.AppendSeq([]store.Instant{outbox.FirstTry, outbox.Retry, agenda.Timer}, maps.Values(agenda.Gates)) {
 			if due > agenda.Now && due.Time().Before(limit) {
 				limit = due.Time()
 			}
 		}
 	}
 	return limit, nil
+}
+
+// deferredUntil returns the messages that endpoints have deferred to themselves until then. Those never
+// come onto the network.
+func (f *Fixture) deferredUntil(then time.Time) (messages []transport.Outgoing, err error) {
+	rows, err := f.parkedRows()
+	for _, p := range rows {
+		if p.State == store.Scheduled && p.Stage == store.Received && p.Due == store.At(then) {
+			messages = append(messages, transport.Outgoing{Message: p.Message, Queue: p.Endpoint})
+		}
+	}
+	return messages, err
 }
 
 // run delivers the waiting messages and those that follow from them, oldest first.
@@ -140,7 +163,9 @@ func (f *Fixture) run(waiting []transport.Outgoing) error {
 			if f.endpoint(queue) == nil {
 				continue
 			}
-			f.journal.add("%s gets %s", queue, show(m.Message))
+			if m.Type() != store.TypeMarker {
+				f.journal.add("%s gets %s", queue, show(m.Message))
+			}
 			err := patiently(func(ctx context.Context) error {
 				if err := f.network.hand(ctx, queue, m.Message); err != nil {
 					return err
@@ -161,7 +186,7 @@ func (f *Fixture) run(waiting []transport.Outgoing) error {
 // on the network.
 func (f *Fixture) quiet(ctx context.Context) error {
 	for _, e := range f.endpoints {
-		if err := e.Settle(ctx); err != nil {
+		if _, err := e.Settle(ctx); err != nil {
 			return err
 		}
 	}
@@ -182,15 +207,18 @@ func patiently(wait func(context.Context) error) error {
 func (f *Fixture) collect() []transport.Outgoing {
 	taken := f.network.take()
 	for _, m := range taken {
-		if m.Headers[transport.HeaderIntent] == "" { // a timeout, or the end of a hold
-			continue
-		}
-		f.sent = append(f.sent, Envelope{ID: m.ID(), Queue: m.Queue, Topic: m.Topic, Headers: m.Headers, Body: m.Body, At: f.Now(), fixture: f})
-		if m.Topic != "" {
-			f.journal.add("%s publishes %s", senderOf(m), show(m.Message))
-		} else {
-			f.journal.add("%s sends %s to %s", senderOf(m), show(m.Message), m.Queue)
+		if m.Type() != store.TypeMarker {
+			f.note(m)
 		}
 	}
 	return taken
+}
+
+func (f *Fixture) note(m transport.Outgoing) {
+	f.sent = append(f.sent, Envelope{ID: m.ID(), Queue: m.Queue, Topic: m.Topic, Headers: m.Headers, Body: m.Body, At: f.Now(), fixture: f})
+	if m.Topic != "" {
+		f.journal.add("%s publishes %s", senderOf(m), show(m.Message))
+	} else {
+		f.journal.add("%s sends %s to %s", senderOf(m), show(m.Message), m.Queue)
+	}
 }

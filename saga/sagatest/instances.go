@@ -46,7 +46,8 @@ func Seed[D any](f *Fixture, definition *saga.Definition[D], data D) string {
 	draft := &store.Draft{IsNew: true, Instance: store.Instance{ID: sqldb.NewID(), Saga: definition.Name(), Version: version, Data: string(text)}}
 	change := f.rows().NewChange(e.Endpoint, e.Retention)
 	change.Save(draft, "")
-	f.must(f.rows().Commit(ctx, []*store.Change{change}, false))
+	_, err = f.rows().Commit(ctx, []*store.Change{change}, store.CommitOptions{})
+	f.must(err)
 	_, err = definition.In(f.store, e.Endpoint).Reindex(ctx)
 	f.must(err)
 	loaded, err := f.rows().Load(ctx, store.Request{Instances: []store.ID{draft.ID}})

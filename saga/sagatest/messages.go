@@ -136,6 +136,12 @@ func Retrying[M handler.Message](f *Fixture) Messages[M] {
 	return parked[M](f, store.Retrying)
 }
 
+// Waiting finds the messages that now wait behind an earlier one, or whose handlers returned [handler.TryLater].
+func Waiting[M handler.Message](f *Fixture) Messages[M] {
+	f.t.Helper()
+	return parked[M](f, store.Waiting)
+}
+
 // Dead finds the dead letters.
 func Dead[M handler.Message](f *Fixture) Messages[M] {
 	f.t.Helper()

@@ -2,6 +2,7 @@ package badinput
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net/url"
 	"strconv"
@@ -65,16 +66,12 @@ func TestAFailedCommitOfTheBusLogsNoValue(t *testing.T) {
 			refuse, allow = "ALTER TABLE {instances} ADD CONSTRAINT refuse CHECK (CAST(data AS integer) > 0)", "ALTER TABLE {instances} DROP CONSTRAINT refuse"
 		}
 		w.Exec(refuse)
-		node := w.Start(once, accounts(nil))
-		w.Send(deposit{Account: shared, Amount: odd, Memo: secret})
-		var trouble error
-		rig.Until(t, "the commit fails", func() bool {
-			trouble = node.Health().Err()
-			return trouble != nil
-		})
-		keepsSecret(t, "the health", trouble.Error())
+		node := w.Start(handler.Config{}, accounts(nil))
+		w.Deliver(deposit{Account: shared, Amount: odd, Memo: secret})
+		rig.Contains(t, rig.One(t, w.Parked(store.Retrying)).Reason, "the database refused")
+		keepsSecret(t, "the health", fmt.Sprint(node.Health().Err()))
 		w.Exec(allow)
-		w.Settle()
+		w.Advance(time.Minute)
 		rig.Equal(t, "handled", rig.Sent[receipt](w), []receipt{{shared, odd}})
 		keepsSecret(t, "the log", w.Log())
 	})

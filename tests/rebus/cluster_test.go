@@ -121,11 +121,13 @@ func (c *cluster) send(m handler.Message, options ...handler.SendOption) {
 // settle waits until a whole round over the nodes has found nothing to do.
 func (c *cluster) settle() {
 	c.Helper()
-	for before := (handler.Stats{Handled: -1}); before != c.stats(); {
-		before = c.stats()
+	for last, progress := int64(-1), int64(0); last != progress || c.broker.Pending() > 0; {
+		last, progress = progress, 0
 		must(c.T, c.broker.WaitIdle(c.ctx))
 		for _, n := range c.nodes {
-			must(c.T, n.engine.Settle(c.ctx))
+			done, err := n.engine.Settle(c.ctx)
+			must(c.T, err)
+			progress += done + n.Stats().Sent
 		}
 	}
 }

@@ -116,8 +116,7 @@ func (m *model) take(key modelKey, f fact) {
 
 func (m *model) checkStoredInstances() {
 	tx := (*store.Store)(m.Store).DB().Direct(m.t.Context())
-	instances, err := store.Instances.Select(tx, "WHERE saga <> 'trip'")
-	rig.Must(m.t, err)
+	instances := slices.DeleteFunc(m.Instances(), func(i store.Instance) bool { return i.Saga == "trip" })
 	if len(instances) != len(m.live) {
 		m.broken(oneCommit, "%d instances are stored, and the model has %d", len(instances), len(m.live))
 	}

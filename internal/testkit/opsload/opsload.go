@@ -111,8 +111,10 @@ type rows struct {
 }
 
 func (f *filler) write(tx *sqldb.Tx) error {
+	if err := store.SaveInstances(tx, f.instances); err != nil {
+		return err
+	}
 	var batch sqldb.Batch
-	store.Instances.Insert(tx.Dialect, &batch, f.instances, "")
 	store.Keys.Insert(tx.Dialect, &batch, f.keys, "")
 	store.ParkedMessages.Insert(tx.Dialect, &batch, f.parked, "")
 	store.Outbox.Insert(tx.Dialect, &batch, f.outbox, "")
@@ -145,8 +147,8 @@ func (f *filler) instance(n int) {
 		i.Endpoint, i.Saga, i.Status, i.Data = "orders", "shipping", flowshape.Label(&at, pending), string(data)
 	}
 	if n%5 == 0 {
-		timeout := f.send(i, "case.overdue", f.now.Add(24*time.Hour))
-		i.Timeouts = []store.Timeout{{Token: timeout.ID, Name: "deadline", Type: timeout.Type(), Due: timeout.Due}}
+		i.Timeouts = []store.Timeout{{Token: sqldb.NewID(), Name: "deadline", Type: "case.overdue", Due: f.now.Add(24 * time.Hour)}}
+		i.Timeouts[0].Keep(message("", "case.overdue", i))
 	}
 	if n%100 == 0 {
 		refused := f.send(i, "ledger.post", f.now)

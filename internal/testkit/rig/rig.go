@@ -153,25 +153,28 @@ func (w *World) Settle() {
 	w.t.Helper()
 	ctx, cancel := context.WithTimeout(w.t.Context(), Patience)
 	defer cancel()
-	for last := int64(-1); last != w.progress(); {
-		last = w.progress()
+	for last, progress := int64(-1), int64(0); last != progress || w.Transport.Pending() > 0; {
+		last, progress = progress, 0
 		Must(w.t, w.Transport.WaitIdle(ctx))
 		for _, n := range w.nodes {
 			select {
 			case <-n.stopped:
 			default:
-				Must(w.t, n.engine.Settle(ctx))
+				done, err := n.engine.Settle(ctx)
+				Must(w.t, err)
+				progress += done + n.Stats().Sent
 			}
 		}
 	}
 }
 
-func (w *World) progress() (events int64) {
-	for _, n := range w.nodes {
-		s := n.Stats()
-		events += s.Handled + s.Retried + s.Duplicates + s.Void + s.Held + s.Late + s.Dead + s.Postponed + s.Sent
+// Outlast lets a lease run out while the running nodes keep checking in, so that they take any other
+// process for dead.
+func (w *World) Outlast() {
+	w.t.Helper()
+	for range store.Lease/store.CheckInEvery + 1 {
+		w.Advance(store.CheckInEvery)
 	}
-	return events
 }
 
 // Advance moves the clock in one jump, and settles.
@@ -215,6 +218,14 @@ func Sent[M handler.Message](w *World) (messages []M) {
 func (w *World) Parked(state string) []store.Parked {
 	w.t.Helper()
 	rows, err := store.ParkedMessages.Select((*store.Store)(w.Store).DB().Direct(w.t.Context()), "WHERE state = ? ORDER BY arrival", state)
+	Must(w.t, err)
+	return rows
+}
+
+// Instances returns the live instances, oldest first.
+func (w *World) Instances() []store.Instance {
+	w.t.Helper()
+	rows, err := store.FindAs((*store.Store)(w.Store).DB().Direct(w.t.Context()).Table("instances").Order("id"), store.InstanceOf)
 	Must(w.t, err)
 	return rows
 }

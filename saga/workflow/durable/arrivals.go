@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sagabus/sagabus/handler"
 	"github.com/sagabus/sagabus/internal/flowshape"
@@ -15,9 +16,11 @@ import (
 	"github.com/sagabus/sagabus/transport"
 )
 
-// MaxKept is how many answers an instance keeps for waits that it has yet to reach. One more fails, and
-// is retried like any message. They are part of its data, which each message reads and writes.
+// MaxKept is how many answers an instance keeps for waits that it has yet to reach. One more steps
+// aside, and is tried again each minute. They are part of its data, which each message reads and writes.
 const MaxKept = 250
+
+const surplusWait = time.Minute
 
 // remembered is how many of its latest answers an instance can tell a repeat of, and how many of its
 // latest waits it knows to be over, beyond those of its widest wait. An answer for an older one still
@@ -152,7 +155,7 @@ func (s *session) sortArrivals() error {
 		s.Kept = append(s.Kept, a.Kept)
 	}
 	if len(s.Kept) > MaxKept {
-		return fmt.Errorf("the instance keeps %d answers for later waits, which is the limit", MaxKept)
+		return fmt.Errorf("the instance keeps %d answers for later waits, which is the limit: %w", MaxKept, handler.TryLater(surplusWait))
 	}
 	// There is room for every answer of a wait, as a reply and as an event, and it stays once that is over.
 	n := max(remembered+2*s.widest, s.hadRemembered)

@@ -113,7 +113,7 @@ func (c *Calling[S]) attempt(ctx context.Context, r *workflow.Run[S], _ wake) er
 		return result
 	case refused:
 		return c.fail(r, failure, pending.Attempts > 0)
-	case fault.Unsupported || errors.Is(ctx.Err(), context.Canceled): // a deploy or a shutdown
+	case fault.Unsupported || fault.Later > 0 || errors.Is(ctx.Err(), context.Canceled): // none spends an attempt
 		return result
 	default:
 		if err := restore(); err != nil {

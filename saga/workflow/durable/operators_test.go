@@ -6,8 +6,6 @@ import (
 
 	"github.com/sagabus/sagabus/handler"
 	"github.com/sagabus/sagabus/internal/flowshape"
-	"github.com/sagabus/sagabus/internal/sqldb"
-	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/internal/wiring"
 	"github.com/sagabus/sagabus/saga/workflow"
@@ -27,12 +25,7 @@ func TestAToolWithNoneOfTheTypesSeesAndSteersAnInstance(t *testing.T) {
 		type marks = map[string]flowshape.Mark
 		look := func(label string, want marks) (id string, view flowshape.View) {
 			t.Helper()
-			var rows []store.Instance
-			rig.Must(t, (*store.Store)(w.Store).DB().Read(t.Context(), func(tx *sqldb.Tx) (err error) {
-				rows, err = store.Instances.Select(tx, "")
-				return err
-			}))
-			row := rig.One(t, rows)
+			row := rig.One(t, w.Instances())
 			view, err := flowshape.Read(row.Data)
 			rig.Must(t, err)
 			rig.Equal(t, "label", row.Status, label)
