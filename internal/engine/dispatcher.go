@@ -116,6 +116,12 @@ func (d *dispatcher) collect() {
 
 func (d *dispatcher) end(now time.Time, l *lane, conflict bool) {
 	d.scheduler.end(now, l, conflict)
+	for _, j := range l.finished() {
+		// It was stored while its handler's own transaction committed, which could not wait for that.
+		if row := j.row.Load(); row != nil && j.taken == nil {
+			d.room.remove(row)
+		}
+	}
 	d.hand.drop(l.finished()...)
 	d.instanceBytes -= l.bytes
 }

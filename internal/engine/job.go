@@ -29,6 +29,8 @@ type job struct {
 	// hints are keys to load beside its own: those that its handlers are known to set, and its targets'
 	// marks. The runner adds to them, and the dispatcher reads them when the job is in no lane.
 	hints []store.Key
+	// taken is the row that its commit takes out of the store. It is passed on like hints.
+	taken *store.Parked
 
 	turn // the scheduler's
 }

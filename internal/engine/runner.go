@@ -192,8 +192,9 @@ func (r *run) submit(done func(verdict)) {
 func (r *run) seal() {
 	for i := range r.results {
 		result := &r.results[i]
-		if row := result.job.row.Load(); row != nil {
-			r.change.Take(row)
+		result.job.taken = result.job.row.Load()
+		if result.job.taken != nil {
+			r.change.Take(result.job.taken)
 		}
 		if result.setback != nil {
 			p := result.setback.park(r.config.Store.Now(), r.config.DeployWait)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/internal/engine/flow"
+	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
 )
 
@@ -245,6 +246,15 @@ func (w *waitingRoom) rowOf(j *job, keep bool) store.Parked {
 		p.Owner = w.hand.process
 	}
 	return *p
+}
+
+// remove deletes the row of a job that is done. If a stop cuts that short, the row is a duplicate.
+func (w *waitingRoom) remove(row *store.Parked) {
+	s := w.config.Store
+	w.persist(func(ctx context.Context) error {
+		return s.DB().Write(ctx, func(tx *sqldb.Tx) error { return s.Remove(tx, []store.ID{row.ID}) })
+	})
+	w.expect(store.Immediately)
 }
 
 // persist repeats a write until it is known to have committed, so that no job gets two rows. Only in a stop
