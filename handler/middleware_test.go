@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/sagabus/sagabus/handler"
 	"github.com/sagabus/sagabus/internal/store"
@@ -109,5 +110,24 @@ func TestEachRunGetsItsOwnCopyOfTheMessage(t *testing.T) {
 		w.Start(handler.Config{}, eat, eat)
 		w.Deliver(&basket{[]string{"apple"}})
 		rig.Equal(t, "seen", seen, []string{"apple", "apple", "apple", "apple"})
+	})
+}
+
+func TestAMessageDeferredToTheOwnQueueStaysInTheStoreAndPassesAdmit(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		node := w.Start(handler.Config{Middleware: []handler.Middleware{{Admit: func(e handler.Envelope) error {
+			if e.Headers["pass"] == "" {
+				return errors.New("no pass")
+			}
+			return nil
+		}}}}, handler.Handle(echo))
+		rig.Must(t, node.Defer(t.Context(), time.Hour, ping{"with"}, handler.WithHeader("pass", "yes")))
+		rig.Must(t, node.Defer(t.Context(), time.Hour, ping{"without"}))
+		w.Advance(time.Hour - time.Millisecond)
+		rig.Equal(t, "handled early", node.Stats().Handled, 0)
+		w.Advance(time.Millisecond)
+		rig.Equal(t, "sent", rig.Sent[pong](w), []pong{{"with"}})
+		rig.Contains(t, rig.One(t, w.Parked(store.Dead)).Reason, "no pass")
+		rig.Equal(t, "on the wire", len(w.Wire("ping")), 0)
 	})
 }

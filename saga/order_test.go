@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/saga"
+	"github.com/sagabus/sagabus/saga/admin"
 )
 
 type transfer struct{ From, To, Note string }
@@ -181,5 +183,52 @@ func TestHoldingAMessageConflictsWithTakingItsKey(t *testing.T) {
 		gate.Open()
 		w.Settle()
 		rig.Equal(t, "notes", notes(t, w, "a"), list("open", "early"))
+	})
+}
+
+func TestAMessageThatWaitsForAnotherBuildKeepsItsPlace(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		old := w.Start(handler.Config{}, script{"alias": setAlias("x"), "new": func(context.Context, *instance) error { return handler.Unsupported(errBoom) }}.saga())
+		w.Deliver(open{"a", "alias"}, post{"a", "new"}, byAlias{"x", "3"}, open{"b", "other"})
+		rig.Equal(t, "notes", [][]string{notes(t, w, "a"), notes(t, w, "b")}, [][]string{{"alias"}, {"other"}})
+		rig.Must(t, old.Stop())
+		w.Start(handler.Config{}, script{}.saga())
+		w.Advance(time.Second)
+		rig.Equal(t, "notes", notes(t, w, "a"), list("alias", "new", "3"))
+	})
+}
+
+func TestAHandlerThatStepsAsideSpendsNoAttemptAndIsPassed(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		node := w.Start(once, script{"ship": func(_ context.Context, s *instance) error {
+			s.Publish(said{"shipped"})
+			if !slices.Contains(s.Data.Notes, "paid") {
+				return fmt.Errorf("not paid yet: %w", handler.TryLater(time.Minute))
+			}
+			return nil
+		}}.saga())
+		w.Deliver(open{"a", "open"}, post{"a", "ship"}, post{"a", "3"})
+		w.Advance(time.Minute)
+		rig.Contains(t, rig.One(t, w.Parked(store.Waiting)).Reason, "not paid yet", "after 1m0s")
+		w.Deliver(post{"a", "paid"})
+		w.Advance(time.Minute - time.Millisecond)
+		rig.Equal(t, "notes before its time", notes(t, w, "a"), list("open", "3", "paid"))
+		w.Advance(time.Millisecond)
+		rig.Equal(t, "notes", notes(t, w, "a"), list("open", "3", "paid", "ship"))
+		rig.Equal(t, "sent", len(rig.Sent[said](w)), 1)
+		rig.Equal(t, "steps aside, and retries", []int64{node.Stats().SteppedAside, node.Stats().Retried}, []int64{2, 0})
+	})
+}
+
+func TestALineGoesOnOnceItsFirstMessageIsDeadOrDiscarded(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		w.Start(handler.Config{Retry: handler.Retry{Attempts: 2, Immediate: -1}}, script{"bad": fail}.saga())
+		w.Deliver(open{"a", "1"}, post{"a", "bad"}, post{"a", "2"}, post{"a", "bad"}, post{"a", "3"})
+		w.Advance(5 * time.Second)
+		rig.Equal(t, "notes after the dead letter", notes(t, w, "a"), list("1", "2"))
+		rig.Must(t, admin.New(w.Store).Discard(t.Context(), admin.Actor{Name: "ada"}, rig.One(t, w.Parked(store.Retrying)).ID.String()))
+		w.Settle()
+		rig.Equal(t, "notes after the discard", notes(t, w, "a"), list("1", "2", "3"))
+		rig.Equal(t, "entries in lines", w.Count("{lines}"), 0)
 	})
 }

@@ -5,10 +5,13 @@ package saga_test
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/sagabus/sagabus/handler"
+	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/transport"
@@ -123,5 +126,47 @@ func TestATimeoutNeedsItsTokenAndItsHandler(t *testing.T) {
 		w.Deliver(tick{"plain"})
 		rig.Equal(t, "notes", notes(t, w, "a"), list("set"))
 		rig.Equal(t, "void", node.Stats().Void, 1)
+	})
+}
+
+// Small timeouts are kept in their instance's row, and large ones and the many in rows of their own.
+func TestTimeoutsFireInOrderWhereverTheyAreKept(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		want := list("set")
+		for n := range 40 {
+			want = append(want, fmt.Sprint(n, strings.Repeat("x", n%3*2000)))
+		}
+		w.Start(handler.Config{}, script{"set": do(func(s *instance) {
+			for n, note := range slices.Backward(want[1:]) {
+				s.RequestTimeout(time.Duration(n+1)*time.Minute, tick{note})
+			}
+			s.SetTimeout("large", time.Minute, tick{strings.Repeat("x", 5000)})
+		}), "cancel": do(func(s *instance) { s.CancelTimeout("large") })}.saga())
+		w.Deliver(open{"a", "set"})
+		w.Deliver(post{"a", "cancel"})
+		w.Advance(time.Hour)
+		rig.Equal(t, "notes", notes(t, w, "a"), slices.Insert(want, 1, "cancel"))
+		rig.Equal(t, "rows left", w.Count("{parked}")+w.Count("{markers}")+w.Count("{instances} WHERE due > 0"), 0)
+	})
+}
+
+func TestAFailingTimeoutIsFiredOnceWhateverElseHappensToItsInstance(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		node := w.Start(once, script{"set": setTimeout("x", time.Minute, "bad"), "bad": fail}.saga())
+		w.Deliver(open{"a", "set"})
+		w.Advance(time.Minute)
+		w.Deliver(post{"a", "more"})
+		w.Advance(time.Hour)
+		rig.Equal(t, "dead letters", []int64{node.Stats().Dead, int64(w.Count("{parked}"))}, []int64{1, 1})
+	})
+}
+
+func TestAMarkerThatTheStoreDidNotSendFiresNothing(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		w.Start(handler.Config{}, script{"set": setTimeout("x", time.Minute, "fired")}.saga())
+		w.Deliver(open{"a", "set"})
+		w.SendRaw(map[string]string{transport.HeaderID: sqldb.NewID().String(), transport.HeaderType: store.TypeMarker}, nil)
+		w.Settle()
+		rig.Equal(t, "notes", notes(t, w, "a"), list("set"))
 	})
 }

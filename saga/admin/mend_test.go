@@ -71,9 +71,7 @@ func TestAnEditSetsAMissingTypeAndMovesAHeldMessage(t *testing.T) {
 		f.story("123", "live")
 		f.ok(f.ops.Edit(f.Context(), ada, f.parked(admin.Held, 1)[0].ID, admin.Edit{Body: []byte(`{"Case": "123"}`)}))
 		rig.Until(f, "the note arrives", func() bool { return string(f.story("123").Instance.Data) == `{"ID":"123","Notes":1}` })
-		if parked, outbox := f.count("parked"), f.count("outbox"); parked != 0 || outbox != 1 {
-			f.Fatalf("%d parked and %d in the outbox, want only the deadline", parked, outbox)
-		}
+		rig.Equal(f, "parked messages", f.count("parked"), 0)
 	})
 }
 

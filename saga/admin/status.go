@@ -285,6 +285,10 @@ func (t tally) overdue() error {
 		if err != nil {
 			return err
 		}
+		err = t.addOverdueHolds(e)
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -304,6 +308,14 @@ func (t tally) addOverdue(e *Endpoint, messages *gorm.DB, written string) error 
 		e.Overdue.add(countOf(row.Count, row.Oldest))
 	}
 	return nil
+}
+
+func (t tally) addOverdueHolds(e *Endpoint) error {
+	var row countRow
+	err := parkedTable.query(t.tx).Select("count(*) AS count, min(held_until) AS oldest").
+		Where("endpoint = ? AND held_until > 0 AND held_until < ?", e.Name, int64(t.now.Add(-OverdueAfter))).Group("endpoint").Find(&row).Error
+	e.Overdue.add(countOf(row.Count, row.Oldest))
+	return err
 }
 
 // A Minute is what was done in one minute. A process that dies loses its last seconds of counts.

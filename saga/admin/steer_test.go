@@ -78,7 +78,7 @@ func TestARefusedMessageIsShownAndCanBeRedirectedOrDiscarded(t *testing.T) {
 		if o := must(f.ops.Outgoing(f.Context(), one.Refused[0].ID)); o.Content.Body.Text != `{"Case":"1"}` || o.InstanceID != one.InstanceID {
 			f.Fatalf("got %+v", o)
 		}
-		f.fails(f.ops.Resend(f.Context(), ada, one.Instance.Timeouts[0].ID, ""), admin.ErrConflict, "not been refused")
+		f.fails(f.ops.Resend(f.Context(), ada, one.Instance.Timeouts[0].ID, ""), admin.ErrNotFound, "no message in the outbox")
 		f.ok(f.ops.Resend(f.Context(), ada, one.Refused[0].ID, "bank"))
 		f.story("1", `status "paid"`)
 		f.ok(f.ops.DiscardOutgoing(f.Context(), ada, two.Refused[0].ID))
@@ -99,7 +99,7 @@ func TestStatusCountsAndAges(t *testing.T) {
 		f.story("2", "live")
 		f.story("3", "live")
 		f.story("4", "held")
-		rig.Until(f, "what was sent has left the outbox", func() bool { return f.count("outbox") == 4 })
+		rig.Until(f, "what was sent has left the outbox", func() bool { return f.count("outbox") == 0 })
 		f.Stop()
 
 		endpoints := must(f.ops.Status(f.Context())).Endpoints

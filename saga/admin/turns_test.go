@@ -23,13 +23,16 @@ func TestAMessageBehindASlowHandlerIsToldAndCountedAsSuch(t *testing.T) {
 		f.Send(opstest.Noted{Case: "1"})
 		id := f.parked(admin.Held, 1)[0].ID
 		f.Stop()
-		f.ok(f.store.DB().Exec("UPDATE sagabus_parked SET state = 'waiting', claims = 1, due = ?", int64(store.At(f.clock.Now().Add(store.Lease)))).Error)
+		f.ok(f.store.DB().Exec("UPDATE sagabus_parked SET state = 'waiting', owner = id").Error)
+		f.ok(f.store.DB().Exec("INSERT INTO sagabus_processes SELECT id, endpoint, ?, 0 FROM sagabus_parked", int64(store.At(f.clock.Now()))).Error)
 
 		rig.Contains(f, strings.Join(f.story("1").Verdict, " "), "case.noted waits its turn at payouts")
 		if e := must(f.ops.Status(f.Context())).Endpoints[1]; e.Waiting.Count != 1 || e.Retrying.Count != 0 {
 			f.Fatalf("got %+v", e.Parked)
 		}
-		f.fails(f.ops.Discard(f.Context(), ada, id), admin.ErrConflict, "waits its turn in a running process")
+		f.fails(f.ops.Discard(f.Context(), ada, id), admin.ErrConflict, "is being handled")
+		f.clock.Advance(store.Lease) // and the process has not checked in
+		f.ok(f.ops.Discard(f.Context(), ada, id))
 	})
 }
 
@@ -103,15 +106,5 @@ func TestAnEditRemovesAHeaderForWhichAMessageWasNotAdmitted(t *testing.T) {
 		f.SendRaw("m", "case.opened", []byte(`{"Case":"1"}`), wiring.HeaderRepeat, "x")
 		f.ok(f.ops.Edit(f.Context(), ada, f.parked(admin.Dead, 1)[0].ID, admin.Edit{Headers: map[string]string{wiring.HeaderRepeat: ""}}))
 		f.story("1", "It is live")
-	})
-}
-
-func TestTheEndOfAHoldIsNeitherDiscardedNorRedirected(t *testing.T) {
-	each(t, func(f *fixture) {
-		f.Send(opstest.Noted{Case: "1"})
-		id := f.parked(admin.Held, 1)[0].ID
-		f.ok(f.store.DB().Exec("UPDATE sagabus_outbox SET refusals = 1").Error)
-		f.fails(f.ops.DiscardOutgoing(f.Context(), ada, id), admin.ErrConflict, "ends the hold")
-		f.fails(f.ops.Resend(f.Context(), ada, id, "bank"), admin.ErrConflict, "ends the hold")
 	})
 }

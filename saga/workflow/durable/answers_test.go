@@ -251,7 +251,7 @@ func TestWhatIsKeptIsBounded(t *testing.T) {
 			w.Send(event{ID: "j", For: 2 + n})
 		}
 		w.Settle()
-		rig.Contains(t, rig.One(t, w.Parked(store.Retrying)).Reason, "keeps 250 answers")
+		rig.Contains(t, rig.One(t, w.Parked(store.Waiting)).Reason, "keeps 250 answers")
 		w.Deliver(event{"j", 0, "a"}, event{"j", 1, "b"})
 		w.completed("a", "b")
 	})

@@ -15,7 +15,6 @@ import (
 	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/saga/workflow"
 	"github.com/sagabus/sagabus/saga/workflow/durable"
-	"github.com/sagabus/sagabus/transport"
 )
 
 func TestACallKeepsItsKeyAndItsAttemptsAcrossRestarts(t *testing.T) {
@@ -164,8 +163,8 @@ func freeze(t *testing.T, w *world, o *outside, flow *durable.Definition[job]) (
 func TestAFrozenProcessCannotAdvanceAWorkflowAgain(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		var o outside
-		gate, b, toB := freeze(t, w, &o, define(o.call("a"), o.call("b"), nap("nap")))
-		rig.Must(t, toB.Send(t.Context(), []transport.Outgoing{rig.One(t, w.Wire("sagabus.workflow.call"))})[0])
+		gate, b, _ := freeze(t, w, &o, define(o.call("a"), o.call("b"), nap("nap")))
+		w.Exec("UPDATE {parked} SET owner = NULL, due = 1") // as once A is taken for dead
 		rig.Until(t, "B has made both calls", func() bool { return b.Stats().Handled == 3 })
 		gate.Open()
 		w.Settle()
