@@ -85,7 +85,11 @@ func (c *consumer) Ack(ctx context.Context, tags []uint64) error {
 func (c *consumer) Close() error {
 	return c.transport.change(context.Background(), func() error {
 		for _, e := range c.unacked {
-			e.Redelivered = true
+			e.Redelivered, e.returns = true, e.returns+1
+			if limit := c.transport.DeliveryLimit; limit > 0 && e.returns > limit {
+				c.transport.dropped++
+				continue
+			}
 			c.queue.ready = append(c.queue.ready, e)
 		}
 		slices.SortFunc(c.queue.ready, func(a, b entry) int { return cmp.Compare(a.Tag, b.Tag) })

@@ -22,10 +22,14 @@ type Transport struct {
 	// OnSend, if set, gets a copy of each accepted message, in order and before any consumer does.
 	// It also sees a publish that has no subscriber.
 	OnSend func(transport.Outgoing)
+	// DeliveryLimit, unless 0, is how often a message may go back to its queue unacknowledged. The next
+	// time it is dropped, as by a quorum queue of RabbitMQ.
+	DeliveryLimit int
 
 	mu      sync.Mutex // guards all below, and every queue and consumer
 	queues  map[string]*queue
 	lastTag uint64
+	dropped int
 	changed chan struct{} // closed and replaced after each change
 }
 
@@ -39,6 +43,7 @@ type queue struct {
 type entry struct {
 	transport.Delivery
 	expires time.Time // zero for never
+	returns int
 }
 
 // New returns a transport with no queues.
@@ -113,6 +118,13 @@ func (t *Transport) Pending() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.pending()
+}
+
+// Dropped counts the messages that have exceeded the DeliveryLimit.
+func (t *Transport) Dropped() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.dropped
 }
 
 // WaitIdle returns once [Transport.Pending] is 0, or with the context's error.

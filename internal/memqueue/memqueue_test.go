@@ -69,6 +69,27 @@ func TestExpiryFollowsTheClock(t *testing.T) {
 	})
 }
 
+func TestAMessageIsDroppedPastTheDeliveryLimit(t *testing.T) {
+	ctx, queues := t.Context(), memqueue.New()
+	queues.DeliveryLimit = 2
+	must(t, queues.Declare(ctx, "queue", nil))
+	must(t, queues.Send(ctx, []transport.Outgoing{{Queue: "queue"}})...)
+	for _, want := range []int{0, 0, 1} {
+		consumer, err := queues.Consume(ctx, "queue", 1)
+		must(t, err)
+		_, err = consumer.Receive(ctx)
+		must(t, err, consumer.Close())
+		if queues.Dropped() != want {
+			t.Fatalf("%d dropped, want %d", queues.Dropped(), want)
+		}
+	}
+	_, err := queues.Consume(ctx, "queue", 1)
+	must(t, err)
+	if queues.Pending() != 0 {
+		t.Error("the dropped message is still in the queue")
+	}
+}
+
 func TestOnSendSeesEachAcceptedMessageOnce(t *testing.T) {
 	ctx, queues := t.Context(), memqueue.New()
 	var seen []string
