@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -49,7 +50,7 @@ type connector struct {
 func (c *connector) Driver() driver.Driver { return c.driver }
 
 func (c *connector) Connect(context.Context) (driver.Conn, error) {
-	if c.process.killed.Load() {
+	if c.process.killed.Load() || c.process.meetsOutage() {
 		return nil, c.outage
 	}
 	opened, err := c.driver.Open(c.address)
@@ -71,73 +72,72 @@ type conn struct {
 	*connector
 	sound  soundConn
 	broken bool
-	// The points around the end of the open transaction, as far as its statements have shown.
-	before, after point
 }
 
 // pass breaks the connection unless the process survives the point, which may be none.
 func (c *conn) pass(at point) error {
-	if c.broken || !c.process.survives(at) {
+	if c.broken || c.process.meetsOutage() || !c.process.survives(at) {
 		_ = c.Close()
 		return c.outage
 	}
 	return nil
 }
 
-// classify tells a transaction's purpose from a statement, and returns the statement's own point.
-// Should the store's SQL change beyond these patterns, the simulation fails for faults that never strike.
-func (c *conn) classify(query string) point {
-	has := func(text string) bool { return strings.Contains(query, text) }
-	switch {
-	case has(ledgerTable):
-		return inOwnWrite
-	case c.before == beforeOwnCommit:
-	case c.before == beforeCommit, has(`INSERT INTO "sagabus_inbox"`), has(`INSERT INTO "sagabus_instances"`), has(`INSERT INTO "sagabus_parked"`):
-		c.before, c.after = beforeCommit, afterCommit
-		return inCommit
-	case has(`FROM "sagabus_inbox" WHERE id`):
-		c.before, c.after = beforeLoad, afterLoad
-	case has(`DELETE FROM "sagabus_outbox"`):
-		c.before, c.after = beforeClear, afterClear
-	case has("SET due =") && has("RETURNING"):
-		c.before, c.after = beforeClaim, afterClaim
+// running returns the transaction that the calling goroutine is in, or none. It goes by the store's method
+// on the stack. Should one be renamed, the simulation fails for faults that never strike.
+func running() transaction {
+	var callers [48]uintptr
+	frames := runtime.CallersFrames(callers[:runtime.Callers(2, callers[:])])
+	for frame, more := frames.Next(); more; frame, more = frames.Next() {
+		_, method, _ := strings.Cut(frame.Function, "/internal/store.(*Store).")
+		if transactions[method] != "" {
+			return transactions[method]
+		}
 	}
 	return ""
 }
 
-func (c *conn) commit(commit func() error) error {
-	before, after := c.before, c.after
-	c.before, c.after = "", ""
-	if err := c.pass(before); err != nil {
+// pointOf returns a statement's own point, or none.
+func pointOf(query string) point {
+	switch {
+	case strings.Contains(query, ledgerTable):
+		return inOwnWrite
+	case strings.Contains(query, "INSERT") && running() == committing:
+		return inCommit
+	default:
+		return ""
+	}
+}
+
+func (c *conn) commit(what transaction, commit func() error) error {
+	if err := c.pass(before(what)); err != nil {
 		return err
 	}
 	if err := commit(); err != nil {
 		return err
 	}
-	return c.pass(after)
+	return c.pass(after(what))
 }
 
-// ExecContext also sees the bus's own transactions begin and end, as they do so in text.
+// ExecContext also sees the bus's own transactions end, as they do so in text.
 func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
 	exec := func() error {
 		result, err = c.sound.ExecContext(ctx, query, args)
 		return err
 	}
 	if strings.HasSuffix(query, "COMMIT") {
-		err = c.commit(exec)
+		err = c.commit(running(), exec)
 		return result, err
 	}
-	if strings.Contains(query, "BEGIN") {
-		c.before, c.after = "", ""
+	if err := c.pass(pointOf(query)); err != nil {
+		return nil, err
 	}
-	if err = c.pass(c.classify(query)); err == nil {
-		err = exec()
-	}
+	err = exec()
 	return result, err
 }
 
 func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
-	if err := c.pass(c.classify(query)); err != nil {
+	if err := c.pass(pointOf(query)); err != nil {
 		return nil, err
 	}
 	return c.sound.QueryContext(ctx, query, args)
@@ -152,7 +152,6 @@ func (c *conn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx
 	if err != nil {
 		return nil, err
 	}
-	c.before, c.after = beforeOwnCommit, afterOwnCommit
 	return tx{c, sound}, nil
 }
 
@@ -161,7 +160,7 @@ type tx struct {
 	sound driver.Tx
 }
 
-func (t tx) Commit() error { return t.conn.commit(t.sound.Commit) }
+func (t tx) Commit() error { return t.conn.commit(ownCommit, t.sound.Commit) }
 
 func (t tx) Rollback() error {
 	if err := t.conn.pass(""); err != nil {

@@ -2,8 +2,10 @@ package simulation
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -18,9 +20,14 @@ const (
 	oneInstance   = "a key names at most one live instance"
 	oneAtATime    = "an instance sees its messages one at a time"
 	inOrder       = "an instance sees its messages in arrival order"
-	noAttempt     = "outages spend no attempt"
+	noAttempt     = "only a message's own failure spends an attempt"
 	nothingIsLost = "nothing vanishes"
 	ownTimeouts   = "a timeout belongs to its instance"
+	timeoutsFire  = "a timeout cannot be lost"
+	timeoutsWait  = "a timeout comes behind the events that were in time"
+	withinLimits  = "a limit on concurrency holds"
+	cleanStop     = "a clean stop stores what it has received"
+	fewDeliveries = "no message nears the delivery limit"
 )
 
 // A model is the sagas as they would be had the committed runs come one after another.
@@ -30,6 +37,12 @@ type model struct {
 	ended map[string]bool
 	keys  map[modelKey]owner
 	marks map[modelKey]bool // keys that an instance has ever ended with
+	// takers are the accounts that have ever had each key.
+	takers map[modelKey][]string
+
+	lines   map[modelKey][]Order
+	handled map[turn]bool
+	parked  map[turn]store.Parked // late or dead
 }
 
 type modelKey struct{ saga, name, value string }
@@ -40,22 +53,29 @@ type owner struct{ state, instance string }
 func (r *round) check() {
 	facts := rig.Sent[fact](r.World)
 	slices.SortFunc(facts, func(a, b fact) int { return int(a.Run - b.Run) })
-	m := &model{r, map[string]account{}, map[string]bool{}, map[modelKey]owner{}, map[modelKey]bool{}}
+	m := &model{
+		round: r, live: map[string]account{}, ended: map[string]bool{}, keys: map[modelKey]owner{}, marks: map[modelKey]bool{},
+		takers: map[modelKey][]string{}, lines: map[modelKey][]Order{}, handled: map[turn]bool{}, parked: map[turn]store.Parked{},
+	}
+	m.lineUp()
 	for _, f := range facts {
 		m.apply(f)
 	}
 	m.checkStoredInstances()
 	m.checkOutcomes(facts)
+	m.checkAttempts()
 	r.checkLedger(facts)
 	r.checkIdentities()
-	r.checkOrder(facts)
+	r.checkLimits()
 	r.checkTrips()
 }
 
+func (f fact) turn() turn { return turn{f.ID, strings.Replace(f.Handler, toLate, toAccount, 1)} }
+
 func (m *model) apply(f fact) {
 	m.seen[f.Handler+" "+string(f.Kind)]++
-	if f.Attempt > f.Failures+1 && f.Kind != relink {
-		m.broken(noAttempt, "%+v", f)
+	if f.Kind != ring {
+		m.handled[f.turn()] = true
 	}
 	if f.Handler == toLate && !m.ended[f.Instance] {
 		m.broken(nothingIsLost, "late for an instance that has not ended: %+v", f)
@@ -75,6 +95,9 @@ func (m *model) apply(f fact) {
 	ref := modelKey{f.Handler, "ref", before.Ref}
 	if m.keys[keyOf(f.Order, f.Handler)] != (owner{store.Live, f.Instance}) {
 		m.broken(oneInstance, "%+v reached an instance that does not have its key", f)
+	}
+	if !f.IsNew {
+		m.checkTurn(f, before)
 	}
 	m.live[f.Instance] = before.after(f.Order)
 	switch f.Kind {
@@ -111,7 +134,7 @@ func (m *model) take(key modelKey, f fact) {
 	if had := m.keys[key]; had.state == store.Live || had.state == store.Closed {
 		m.broken(oneInstance, "%+v took %v from %v", f, key, had)
 	}
-	m.keys[key] = owner{store.Live, f.Instance}
+	m.keys[key], m.takers[key] = owner{store.Live, f.Instance}, append(m.takers[key], f.Before.ID)
 }
 
 func (m *model) checkStoredInstances() {
@@ -127,7 +150,7 @@ func (m *model) checkStoredInstances() {
 			m.broken(oneCommit, "instance %s is stored as %+v, and the model has %+v", row.ID, stored, want)
 		}
 		if stored.Alarm != "" || len(row.Timeouts) > 0 {
-			m.broken(ownTimeouts, "the alarm of %+v never rang", stored)
+			m.broken(timeoutsFire, "the alarm of %+v never rang", stored)
 		}
 	}
 	keys, err := store.Keys.Select(tx, "WHERE saga <> 'trip' AND state <> 'free'")
@@ -156,10 +179,10 @@ func (o Order) targets() []string {
 
 // checkOutcomes requires each order to have had one outcome at each of its handlers.
 func (m *model) checkOutcomes(facts []fact) {
-	outcomes := map[[2]string]int{}
+	outcomes := map[turn]int{}
 	for _, f := range facts {
 		if f.Kind != ring {
-			outcomes[[2]string{f.ID, strings.Replace(f.Handler, toLate, toAccount, 1)}]++
+			outcomes[f.turn()]++
 		}
 	}
 	for _, p := range slices.Concat(m.Parked(store.Held), m.Parked(store.Late), m.Parked(store.Dead)) {
@@ -180,13 +203,13 @@ func (m *model) checkOutcomes(facts []fact) {
 		}
 		for _, target := range o.targets() {
 			if p.Only == "" || p.Only == target {
-				outcomes[[2]string{o.ID, target}]++
+				outcomes[turn{o.ID, target}]++
 			}
 		}
 	}
 	for _, o := range m.orders {
 		for _, target := range o.targets() {
-			if n := outcomes[[2]string{o.ID, target}]; n == 0 {
+			if n := outcomes[turn{o.ID, target}]; n == 0 {
 				m.broken(nothingIsLost, "%+v had no outcome at %s", o, target)
 			} else if n > 1 {
 				m.broken(onceOnly, "%+v had %d outcomes at %s", o, n, target)
@@ -209,6 +232,47 @@ func (m *model) justify(o Order, p store.Parked) (why string, justified bool) {
 		return "dead after its attempts", spent && o.Failures >= retry.Attempts
 	default:
 		return "dead for a key that is taken", spent && o.Kind == relink && strings.Contains(p.Reason, fmt.Sprintf("ref %q", o.Ref))
+	}
+}
+
+// checkAttempts requires each attempt that a message has spent, on its way to a run or to a dead letter, to
+// have ended in a failure of its own.
+func (m *model) checkAttempts() {
+	spent := map[string]int{}
+	for id, s := range m.stories {
+		spent[id] = slices.Max(slices.Collect(maps.Keys(s.began))) - 1
+		if s.steppedAside != 0 {
+			m.seen["stepped aside"]++
+		}
+	}
+	for _, p := range m.Parked(store.Dead) {
+		spent[p.MessageID] = max(spent[p.MessageID], int(p.Attempts))
+	}
+	for id, count := range spent {
+		s := cmp.Or(m.stories[id], &story{})
+		for attempt := 1; attempt <= count; attempt++ {
+			if !s.failed[attempt] && (s.began[attempt] == 0 || !m.mayClash(s.Order)) {
+				m.broken(noAttempt, "%s has spent attempt %d without failing in it: %+v", id, attempt, s)
+			}
+		}
+	}
+}
+
+// mayClash reports whether an order asks for a key that another account has had, or that is closed.
+func (m *model) mayClash(o Order) bool {
+	key := modelKey{toAccount, "ref", o.Ref}
+	isAnother := func(account string) bool { return account != o.Account }
+	return o.Kind == relink && (m.keys[key].state == store.Closed || slices.ContainsFunc(m.takers[key], isAnother))
+}
+
+func (r *round) checkLimits() {
+	for messageType, limit := range limits {
+		if peak := r.peaks[messageType]; peak > limit {
+			r.broken(withinLimits, "one process ran %d of type %s at once, with a limit of %d", peak, messageType, limit)
+		}
+	}
+	if dropped := r.Transport.Dropped(); dropped > 0 {
+		r.broken(fewDeliveries, "the queue has dropped %d that came back over %d times", dropped, r.Transport.DeliveryLimit)
 	}
 }
 
@@ -241,32 +305,5 @@ func (r *round) checkIdentities() {
 		if len(keys) > 1 {
 			r.broken(onceOnly, "%s ran with the idempotency keys %v", what, keys)
 		}
-	}
-}
-
-// checkOrder compares the orders for a key that were delivered once, to the same consumer, and never
-// failed. A narrow window is left out: what crowds it is put in the store, where any process may take it.
-func (r *round) checkOrder(facts []fact) {
-	if r.prefetch != 0 {
-		return
-	}
-	type stream struct {
-		by  *consumer
-		key modelKey
-	}
-	last := map[stream]fact{}
-	for _, f := range facts {
-		receipts := r.network.receipts[f.ID]
-		// An opening overtakes what is held for it.
-		if f.Handler == toPlain || f.Handler == toLate || f.Kind == ring || f.Kind == open || f.Attempt > 1 || f.Failures > 0 || len(receipts) != 1 {
-			continue
-		}
-		s := stream{receipts[0].by, keyOf(f.Order, f.Handler)}
-		if earlier, ok := last[s]; ok && earlier.Instance == f.Instance {
-			if r.seen["pairs in order"]++; r.network.receipts[earlier.ID][0].number > receipts[0].number {
-				r.broken(inOrder, "%+v overtook %+v", earlier, f)
-			}
-		}
-		last[s] = f
 	}
 }

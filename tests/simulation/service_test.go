@@ -3,7 +3,6 @@ package simulation
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/sagabus/sagabus/correlation"
@@ -19,6 +18,8 @@ type Order struct {
 	Writes           bool          // its handlers also write to the ledger table
 	Failures         int           // how many attempts fail, after all their work
 	Panics           bool
+	Slow             bool      // its first run outlasts the engine's patience
+	NotBefore        time.Time // until then it steps aside, after all its work
 }
 
 type kind string
@@ -88,7 +89,9 @@ type fact struct {
 	// on its instance, so this is the order in which the model must find that they make sense.
 	Run     int64
 	Attempt int
-	Early   bool
+	// Due is the time of an alarm, and Early is set if it has rung before that.
+	Due   time.Time
+	Early bool
 }
 
 func (fact) MessageName() string { return "fact" }
@@ -116,19 +119,27 @@ var (
 	errScripted = errors.New("scripted failure")
 )
 
+// limits are those on the concurrency of a plain handler and of a saga's, by message type.
+var limits = map[string]int{"note": 1, "command": 2}
+
+// slowWork is longer than the second for which the engine lets a message wait in memory.
+const slowWork = 1300 * time.Millisecond
+
 // A service is the handlers of one process.
 type service struct {
 	*process
-	runs    *atomic.Int64
+	*journal
 	outside *outside
 	hold    time.Duration
+	now     func() time.Time
 }
 
 func (v service) handlers() []handler.Handler {
 	tally := saga.Define(toTally, saga.InitiatedBy(correlation.By(byID, func(m crediting) string { return tallyOf(Order(m)) }), v.tally))
 	return append(v.trips(), v.accounts(), tally,
 		handler.Handle(func(ctx context.Context, s *handler.Scope, m crediting) error { return v.plain(ctx, s, Order(m)) }),
-		handler.Handle(func(ctx context.Context, s *handler.Scope, m noting) error { return v.plain(ctx, s, Order(m)) }),
+		handler.Handle(func(ctx context.Context, s *handler.Scope, m noting) error { return v.plain(ctx, s, Order(m)) },
+			handler.WithConcurrency(limits["note"])),
 	)
 }
 
@@ -143,11 +154,12 @@ func (v service) accounts() *saga.Definition[account] {
 		saga.HandledBy(correlation.By(byID, func(m crediting) string { return m.Account }),
 			func(ctx context.Context, s instance, m crediting) error { return v.obey(ctx, s, fact{Order: Order(m)}) }),
 		saga.HandledBy(correlation.By(byID, func(m command) string { return m.Account }),
-			func(ctx context.Context, s instance, m command) error { return v.obey(ctx, s, fact{Order: Order(m)}) }),
+			func(ctx context.Context, s instance, m command) error { return v.obey(ctx, s, fact{Order: Order(m)}) },
+			handler.WithConcurrency(limits["command"])),
 		saga.HandledBy(correlation.By(byRef, func(m paying) string { return m.Ref }),
 			func(ctx context.Context, s instance, m paying) error { return v.obey(ctx, s, fact{Order: Order(m)}) }),
 		saga.OnTimeout(func(ctx context.Context, s instance, m alarm) error {
-			return v.obey(ctx, s, fact{Order: m.Order, Early: s.Now().Before(m.Due)})
+			return v.obey(ctx, s, fact{Order: m.Order, Due: m.Due, Early: s.Now().Before(m.Due)})
 		}),
 		saga.OnLate(func(ctx context.Context, s *handler.Scope, m paying, ended saga.Ending[account]) error {
 			return v.record(ctx, s, fact{Order: Order(m), Handler: toLate, Instance: ended.InstanceID})
@@ -174,7 +186,7 @@ func (v service) obey(ctx context.Context, s *saga.Instance[account], f fact) er
 	switch f.Kind {
 	case arm:
 		rings := f.Order
-		rings.Kind, rings.Failures = ring, f.Failures%retry.Attempts
+		rings.Kind, rings.Failures, rings.Slow = ring, f.Failures%retry.Attempts, false
 		s.SetTimeout("alarm", f.After, alarm{rings, s.Now().Add(f.After)})
 	case disarm:
 		s.CancelTimeout("alarm")
@@ -188,7 +200,7 @@ func (v service) obey(ctx context.Context, s *saga.Instance[account], f fact) er
 	if err := v.step(ctx, s, f); err != nil || f.Kind == credit { // whose last handler is the one to fail
 		return err
 	}
-	return misbehave(s.Scope, f.Order)
+	return v.misbehave(s.Scope, f.Order)
 }
 
 func (v service) tally(ctx context.Context, s *saga.Instance[account], m crediting) error {
@@ -205,15 +217,21 @@ func (v service) plain(ctx context.Context, s *handler.Scope, o Order) error {
 	if err := v.record(ctx, s, fact{Order: o, Handler: toPlain}); err != nil {
 		return err
 	}
-	return misbehave(s, o)
+	return v.misbehave(s, o)
 }
 
 func (v service) record(ctx context.Context, s *handler.Scope, f fact) error {
-	f.Run, f.Attempt = v.runs.Add(1), s.Envelope().Attempt
-	v.outside.call(v.process, f.Handler+" "+s.Envelope().ID(), s.IdempotencyKey(""))
+	envelope := s.Envelope()
+	f.Run, f.Attempt = v.runs.Add(1), envelope.Attempt
+	isFirst := v.begin(envelope.ID(), f)
+	defer v.occupy(v.process, envelope.Type())()
+	v.outside.call(v.process, f.Handler+" "+envelope.ID(), s.IdempotencyKey(""))
 	s.Publish(f)
-	if f.Kind == note || v.roll(4) == 0 {
-		time.Sleep(time.Millisecond) // a handler's work, during which other processes get ahead
+	// A handler's work, during which other processes get ahead.
+	if f.Slow && isFirst {
+		time.Sleep(slowWork)
+	} else if f.Kind == note || v.roll(4) == 0 {
+		time.Sleep(time.Millisecond)
 	}
 	v.survives(inHandler)
 	if f.Writes {
@@ -222,13 +240,18 @@ func (v service) record(ctx context.Context, s *handler.Scope, f fact) error {
 	return nil
 }
 
-func misbehave(s *handler.Scope, o Order) error {
-	switch {
-	case s.Envelope().Attempt > o.Failures:
-		return nil
-	case o.Panics:
-		panic(errScripted)
-	default:
-		return errScripted
+func (v service) misbehave(s *handler.Scope, o Order) error {
+	envelope := s.Envelope()
+	if v.now().Before(o.NotBefore) {
+		v.stepAside(envelope.ID())
+		return handler.TryLater(2 * time.Second)
 	}
+	if envelope.Attempt > o.Failures {
+		return nil
+	}
+	v.fail(envelope.ID(), envelope.Attempt)
+	if o.Panics {
+		panic(errScripted)
+	}
+	return errScripted
 }
