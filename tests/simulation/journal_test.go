@@ -9,8 +9,9 @@ import (
 type journal struct {
 	runs atomic.Int64 // see fact.Run
 
-	guard   sync.Mutex        // of the rest
-	stories map[string]*story // by message id
+	guard   sync.Mutex         // of the rest
+	stories map[string]*story  // by message id
+	ranIn   map[int64]*process // by run
 	running map[slot]int
 	peaks   map[string]int // the most messages of a type that one process has run at once
 }
@@ -31,13 +32,14 @@ type slot struct {
 }
 
 func newJournal() *journal {
-	return &journal{stories: map[string]*story{}, running: map[slot]int{}, peaks: map[string]int{}}
+	return &journal{stories: map[string]*story{}, ranIn: map[int64]*process{}, running: map[slot]int{}, peaks: map[string]int{}}
 }
 
 // begin notes a run, and reports whether it is the message's first.
-func (j *journal) begin(id string, f fact) (isFirst bool) {
+func (j *journal) begin(p *process, id string, f fact) (isFirst bool) {
 	j.guard.Lock()
 	defer j.guard.Unlock()
+	j.ranIn[f.Run] = p
 	isFirst = j.stories[id] == nil
 	if isFirst {
 		j.stories[id] = &story{Order: f.Order, began: map[int]int64{}, failed: map[int]bool{}}

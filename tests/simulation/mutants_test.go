@@ -22,16 +22,40 @@ type mutant struct {
 
 var mutants = []mutant{{
 	name: "no inbox check at the commit", file: "store/commit.go", breaks: onceOnly,
-	patches: []string{"func(id ID) bool { return held[id] == 0 }", "func(ID) bool { return false }"},
+	patches: []string{"if row.dirty() && got[row.id] != cmp.Or(row.stored, row.revision()) {", "if row.dirty() && cmp.Less(got[row.id], 0) {"},
 }, {
 	name: "no revision check on delete", file: "store/commit.go", breaks: oneAtATime,
-	patches: []string{"if held[instance.ID] != instance.stored {", "if !instance.ended && held[instance.ID] != instance.stored {"},
+	patches: []string{"if got[instance.ID] != instance.stored {", "if !instance.ended && got[instance.ID] != instance.stored {"},
 }, {
 	name: "no check that a timeout is its instance's", file: "engine/apply.go", breaks: ownTimeouts,
-	patches: []string{
-		"(instance == nil || !slices.ContainsFunc(instance.Timeouts, t.isTimeout))", "instance == nil",
-		"return c.instance.Timeouts[slices.IndexFunc(c.instance.Timeouts, c.isTimeout)].Due", "return 0",
-	},
+	patches: []string{"		return store.Timeout{}, false\n	}\n	return instance.Timeouts[at]", "		return store.Timeout{}, true\n	}\n	return instance.Timeouts[at]"},
+}, {
+	name: "a retry gives up its place", file: "engine/failure.go", breaks: inOrder,
+	patches: []string{"p.Due = now.Add(culprit.Retry.Wait(s.attempts))", "p.Due, p.Lines = now.Add(culprit.Retry.Wait(s.attempts)), nil"},
+}, {
+	name: "no look at an instance's other keys' lines", file: "store/load.go", breaks: inOrder,
+	patches: []string{"lines = append(lines, instance.KeyIDs()...)", "_ = instance"},
+}, {
+	name: "an outage in a handler's transaction spends an attempt", file: "engine/calls.go", breaks: noAttempt,
+	patches: []string{"case a.tx != nil && hasTrouble:", "case a.tx != nil && hasTrouble && false:"},
+}, {
+	name: "stepping aside spends an attempt", file: "engine/apply.go", breaks: noAttempt,
+	patches: []string{"fault.Unsupported || fault.Later > 0", "fault.Unsupported"},
+}, {
+	name: "a stop stores nothing", file: "engine/dispatcher.go", breaks: cleanStop,
+	patches: []string{"d.evict(time.Now())", ""},
+}, {
+	name: "consuming while the store is down", file: "engine/intake.go", breaks: fewDeliveries,
+	patches: []string{"err = c.Store.Probe(ctx)", ""},
+}, {
+	name: "a lost marker is not sent again", file: "engine/timers.go", breaks: timeoutsFire,
+	patches: []string{"gap = max(gap, markerResend)", "return false"},
+}, {
+	name: "a marker does not wait for the messages ahead of it", file: "engine/timers.go", breaks: timeoutsWait,
+	patches: []string{"m.behind <= through && m.fireAt.IsZero()", "m.fireAt.IsZero()"},
+}, {
+	name: "a limit lets one more through", file: "engine/slots.go", breaks: withinLimits,
+	patches: []string{"isOpen := g.limit == 0 || g.running < g.limit", "isOpen := g.limit == 0 || g.running <= g.limit"},
 }}
 
 // Each mutant is built through an overlay, so the checkout stays as it is.

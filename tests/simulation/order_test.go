@@ -48,8 +48,8 @@ func (m *model) checkTurn(f fact, data account) {
 			case !isEarlier:
 			case m.hasHadTurn(o, f):
 				m.seen[count]++
-			case m.wasOrphanedUnread(o.ID):
-				m.seen["orphans overtaken"]++
+			case m.isPartedByCrash(o, f):
+				m.seen["overtaken after a crash"]++
 			default:
 				m.broken(promise, "%s %s (%v) overtook %s %s (%v) at %s %s, in run %d; its own runs: %+v",
 					f.Kind, f.ID, m.network.receipts[f.ID], o.Kind, o.ID, m.network.receipts[o.ID], f.Handler, data.ID, f.Run, m.stories[o.ID])
@@ -88,8 +88,15 @@ func (m *model) hasHadTurn(o Order, by fact) bool {
 	}
 }
 
-// wasOrphanedUnread reports whether a message was redelivered to a process that then crashed. A redelivery is
-// stored before it is decoded, so it may have been left in no line. Order is not promised through that.
-func (m *model) wasOrphanedUnread(id string) bool {
-	return slices.ContainsFunc(m.network.receipts[id], func(r receipt) bool { return r.redelivered && r.by.crashed })
+// isPartedByCrash reports whether an order has lost its place as a process crashed with it in hand. Order is
+// not promised through a crash, and yet it holds in all but two cases. A redelivery is stored before it is
+// decoded, so it may be left in no line. And an order may go back to the queue while a later one, under a key
+// that was not known to be the same instance's, is held or stored.
+func (m *model) isPartedByCrash(o Order, by fact) bool {
+	receipts := m.network.receipts[o.ID]
+	cameBack := slices.ContainsFunc(receipts, func(r receipt) bool { return r.redelivered })
+	hasOtherKey := keyOf(o, by.Handler) != keyOf(by.Order, by.Handler)
+	return slices.ContainsFunc(receipts, func(r receipt) bool {
+		return r.by.crashed && r.by != m.ranIn[by.Run] && (r.redelivered || cameBack && hasOtherKey)
+	})
 }

@@ -223,7 +223,7 @@ func (v service) plain(ctx context.Context, s *handler.Scope, o Order) error {
 func (v service) record(ctx context.Context, s *handler.Scope, f fact) error {
 	envelope := s.Envelope()
 	f.Run, f.Attempt = v.runs.Add(1), envelope.Attempt
-	isFirst := v.begin(envelope.ID(), f)
+	isFirst := v.begin(v.process, envelope.ID(), f)
 	defer v.occupy(v.process, envelope.Type())()
 	v.outside.call(v.process, f.Handler+" "+envelope.ID(), s.IdempotencyKey(""))
 	s.Publish(f)

@@ -15,10 +15,12 @@
 package simulation
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -32,10 +34,17 @@ import (
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestThePromisesHoldUnderFaults(t *testing.T) {
-	simulate := func(seed uint64) bool {
-		return t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			testenv.EachDatabase(t, func(t *testing.T, address string) { newRound(t, address, seed).play() })
-		})
+	// Rounds mostly wait, so more of them run at once than t.Parallel would allow.
+	simulate := func(seeds ...uint64) {
+		var rounds sync.WaitGroup
+		for _, seed := range seeds {
+			for name, create := range map[string]func(testing.TB) string{"sqlite": testenv.SQLitePath, "postgres": testenv.PostgresURL} {
+				rounds.Go(func() {
+					t.Run(fmt.Sprintf("seed=%d/%s", seed, name), func(t *testing.T) { newRound(t, create(t), seed).play() })
+				})
+			}
+		}
+		rounds.Wait()
 	}
 	switch seed, length := os.Getenv("SAGABUS_SEED"), os.Getenv("SAGABUS_SIMULATE"); {
 	case seed != "":
@@ -45,12 +54,12 @@ func TestThePromisesHoldUnderFaults(t *testing.T) {
 	case length != "":
 		d, err := time.ParseDuration(length)
 		rig.Must(t, err)
-		for end := time.Now().Add(d); simulate(rand.Uint64N(1e9)) && time.Now().Before(end); {
+		for end := time.Now().Add(d); !t.Failed() && time.Now().Before(end); {
+			seed := rand.Uint64N(1e9)
+			simulate(seed, seed+1, seed+2, seed+3)
 		}
 	default:
-		for seed := range uint64(4) {
-			simulate(seed)
-		}
+		simulate(0, 1, 2, 3)
 	}
 }
 
@@ -111,7 +120,7 @@ func newRound(t *testing.T, address string, seed uint64) *round {
 	r.concurrency = []int{0, 2, 0, 0, 3}[seed%5]
 	r.Transport.DeliveryLimit = 20 // RabbitMQ's default
 	if r.gentle {
-		r.Transport.DeliveryLimit = 2
+		r.Transport.DeliveryLimit = len(r.nodes) + 1 // the outage cuts each node off once, and stops one
 	}
 	r.network = &network{Transport: r.Transport, fate: r.fate, now: r.Clock.Now, queued: map[string]time.Time{}, receipts: map[string][]receipt{}}
 	var err error
@@ -156,6 +165,9 @@ func (r *round) play() {
 			r.revive()
 			return r.Transport.Pending() <= ordersPerStep && r.isWatched()
 		})
+		if step%2 == 0 || step >= steps {
+			r.hurry()
+		}
 	}
 	r.revive()
 	rig.Must(r.t, r.network.release(r.t.Context(), true))
@@ -175,9 +187,19 @@ func (r *round) isWatched() bool {
 	return r.Count(fmt.Sprint("{processes} WHERE seen > ", store.At(r.Clock.Now().Add(-store.CheckInEvery)))) > 0
 }
 
+// hurry spares the nodes their grace for each other's messages, which is in real time and longer than most
+// of their lives. It does not wait for them, as a fault may strike meanwhile.
+func (r *round) hurry() {
+	for _, n := range r.nodes {
+		ctx, cancel := context.WithTimeout(r.t.Context(), time.Millisecond)
+		_ = n.Settle(ctx)
+		cancel()
+	}
+}
+
 // provoke restarts a node now and then, and brings about what the last faults lie in wait for.
 func (r *round) provoke(step int) {
-	if step%restartEvery == restartEvery-1 || step >= steps && r.fate.awaits(checkingOut) {
+	if step < steps && step%restartEvery == restartEvery-1 || step >= steps && r.fate.awaits(checkingOut) {
 		r.stop(step % len(r.nodes))
 	}
 	if step >= steps && r.fate.awaits(keeping) {
@@ -296,7 +318,7 @@ func (r *round) draw(step int) Order {
 // drain lets time pass with no more faults, until nothing is left to do.
 func (r *round) drain() {
 	r.Settle()
-	for range 100 {
+	for range maxSteps {
 		if r.Count("{parked} WHERE owner IS NOT NULL") > 0 {
 			r.Outlast()
 		}

@@ -93,6 +93,13 @@ func (n *Node) Register(r *wiring.Registry[handler.Scope]) {
 	r.Started = func(e *engine.Engine) { n.engine = e }
 }
 
+// Settle waits until this node has nothing left that it can do, or ctx ends. Either way, the node next looks
+// at the store as soon as it has nothing in hand, and fires timers without a grace for its peers.
+func (n *Node) Settle(ctx context.Context) error {
+	_, err := n.engine.Settle(ctx)
+	return err
+}
+
 // Start runs a bus until the test ends, and returns once it is ready. Config's Queue, Transport, Store
 // and Logger are the world's unless set.
 func (w *World) Start(config handler.Config, handlers ...handler.Handler) *Node {
