@@ -29,6 +29,7 @@ type turn struct {
 	position int64
 	number   int64
 	since    time.Time
+	ticked   int // see tick
 
 	conflicts int
 	notBefore time.Time
@@ -50,6 +51,7 @@ func compareTurns(a, b *job) int {
 type scheduler struct {
 	queue     []*job // in no lane; in the order of their turns, unless unsorted
 	unsorted  bool
+	ticks     int
 	positions *positions
 	lanes     map[*lane]bool
 	busy      map[store.ID]*lane // the refs of those lanes
@@ -82,16 +84,16 @@ func (s *scheduler) remove(jobs []*job) {
 	if len(jobs) == 0 {
 		return
 	}
-	gone := setOf(jobs)
-	s.queue = slices.DeleteFunc(s.queue, func(j *job) bool { return gone[j] })
+	s.tick(jobs)
+	s.queue = slices.DeleteFunc(s.queue, func(j *job) bool { return j.ticked == s.ticks })
 }
 
-func setOf(jobs []*job) map[*job]bool {
-	set := make(map[*job]bool, len(jobs))
+// tick marks jobs, in place of any that it has marked before. That is cheaper than a set of them.
+func (s *scheduler) tick(jobs []*job) {
+	s.ticks++
 	for _, j := range jobs {
-		set[j] = true
+		j.ticked = s.ticks
 	}
-	return set
 }
 
 func (s *scheduler) sort() {
@@ -152,11 +154,12 @@ func (s *scheduler) pick(now time.Time, limit int, room map[string]int) (group [
 // form makes lanes of the loaded jobs whose turn it still is, now that their refs are whole. Jobs that
 // share a ref share a lane. A job behind a message in the store must leave.
 func (s *scheduler) form(group []*job, loaded *store.Snapshot) []*lane {
-	owners, isLoaded := make(map[store.ID]*lane, 3*len(group)), setOf(group)
+	s.tick(group)
+	owners := make(map[store.ID]*lane, 3*len(group))
 	var lanes []*lane
 	var taken []*job
 	s.scan(len(group), func(j *job) bool {
-		if !isLoaded[j] {
+		if j.ticked != s.ticks {
 			return false
 		}
 		for _, ref := range j.refs {
