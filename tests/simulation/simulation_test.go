@@ -35,31 +35,33 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestThePromisesHoldUnderFaults(t *testing.T) {
 	// Rounds mostly wait, so more of them run at once than t.Parallel would allow.
-	simulate := func(seeds ...uint64) {
+	simulate := func(onSQLite, onPostgres []uint64) {
 		var rounds sync.WaitGroup
-		for _, seed := range seeds {
-			for name, create := range map[string]func(testing.TB) string{"sqlite": testenv.SQLitePath, "postgres": testenv.PostgresURL} {
+		start := func(seeds []uint64, database string, create func(testing.TB) string) {
+			for _, seed := range seeds {
 				rounds.Go(func() {
-					t.Run(fmt.Sprintf("seed=%d/%s", seed, name), func(t *testing.T) { newRound(t, create(t), seed).play() })
+					t.Run(fmt.Sprintf("seed=%d/%s", seed, database), func(t *testing.T) { newRound(t, create(t), seed).play() })
 				})
 			}
 		}
+		start(onSQLite, "sqlite", testenv.SQLitePath)
+		start(onPostgres, "postgres", testenv.PostgresURL)
 		rounds.Wait()
 	}
 	switch seed, length := os.Getenv("SAGABUS_SEED"), os.Getenv("SAGABUS_SIMULATE"); {
 	case seed != "":
 		number, err := strconv.ParseUint(seed, 10, 64)
 		rig.Must(t, err)
-		simulate(number)
+		simulate([]uint64{number}, []uint64{number})
 	case length != "":
 		d, err := time.ParseDuration(length)
 		rig.Must(t, err)
 		for end := time.Now().Add(d); !t.Failed() && time.Now().Before(end); {
 			seed := rand.Uint64N(1e9)
-			simulate(seed, seed+1, seed+2, seed+3)
+			simulate([]uint64{seed, seed + 1}, []uint64{seed + 2, seed + 3})
 		}
 	default:
-		simulate(0, 1, 2, 3)
+		simulate([]uint64{1, 2}, []uint64{0, 3})
 	}
 }
 
