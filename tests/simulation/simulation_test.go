@@ -70,7 +70,7 @@ const (
 	// The faults are armed over so many steps, and maxSteps ends a round in which they do not all strike.
 	steps, maxSteps = 40, 400
 	// One step in slowEvery has a slow handler, with a burst for the hot account behind it.
-	slowEvery, burst = 16, 20
+	slowEvery, burst = 20, 20
 	restartEvery     = 7
 	// outageRefusals is how many calls of each node an outage lasts.
 	outageRefusals = 20
@@ -174,6 +174,7 @@ func (r *round) play() {
 	r.revive()
 	rig.Must(r.t, r.network.release(r.t.Context(), true))
 	r.drain()
+	r.ringBehindSlowHandler()
 	r.purgeLastMarker()
 	for i := range r.nodes {
 		r.stop(i)
@@ -333,6 +334,19 @@ func (r *round) drain() {
 		}
 	}
 	r.broken(nothingIsLost, "work is left that never gets done: %d waiting, %d retrying", len(r.Parked(store.Waiting)), len(r.Parked(store.Retrying)))
+}
+
+// ringBehindSlowHandler has an alarm come due while events for its account wait in memory, which chance
+// seldom brings about.
+func (r *round) ringBehindSlowHandler() {
+	r.send(Order{Kind: arm, Account: hot, After: time.Hour})
+	r.Settle()
+	r.Outlast() // so that a lone node knows it is alone, and gives no grace
+	r.send(Order{Kind: open, Account: hot, Slow: true})
+	r.send(Order{Kind: credit, Account: hot})
+	r.send(Order{Kind: open, Account: hot})
+	r.Clock.Advance(time.Hour)
+	r.drain()
 }
 
 // purgeLastMarker loses the marker of a timeout that no later one follows, whose marker would fire both.
