@@ -171,7 +171,11 @@ func (d *dispatcher) load(ctx context.Context) bool {
 	}
 	d.monitor.recovered(partLoad)
 
+	isOutdated := slices.ContainsFunc(group, func(j *job) bool { return j.hasLostRow(loaded) })
 	group = d.dropHandled(group, loaded)
+	if isOutdated { // the row may still be in line, and the load has passed over it as one of ours
+		return true
+	}
 	lacking := 0
 	for _, j := range group {
 		j.resolve(loaded)
@@ -201,9 +205,9 @@ func (d *dispatcher) load(ctx context.Context) bool {
 func (d *dispatcher) dropHandled(group []*job, loaded *store.Snapshot) []*job {
 	var dropped []*job
 	group = slices.DeleteFunc(group, func(j *job) bool {
-		switch row := j.row.Load(); {
-		case row != nil && loaded.Standing[row.ID].Revision != row.Revision:
-		case row == nil && j.isDuplicate(loaded.Inbox[j.inbox]):
+		switch {
+		case j.hasLostRow(loaded):
+		case j.row.Load() == nil && j.isDuplicate(loaded.Inbox[j.inbox]):
 			d.monitor.Count(Duplicate, j.plan.Name, 0)
 		default:
 			return false

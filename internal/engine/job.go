@@ -165,6 +165,12 @@ func (j *job) isDuplicate(inbox store.Receipt) bool {
 	return seen && !j.recorded
 }
 
+// hasLostRow reports whether the job has a row that has since changed or gone.
+func (j *job) hasLostRow(loaded *store.Snapshot) bool {
+	row := j.row.Load()
+	return row != nil && loaded.Standing[row.ID].Revision != row.Revision
+}
+
 // asRow returns the job as a parked row that waits its turn. It goes on from the one that the job has, if any.
 func (j *job) asRow() *store.Parked {
 	p := &store.Parked{ID: sqldb.NewID(), State: store.Waiting, Cause: store.WaitsItsTurn, Message: j.Message.Message, User: j.User, Arrival: j.arrival}

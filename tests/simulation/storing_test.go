@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/sagabus/sagabus/correlation"
 	"github.com/sagabus/sagabus/handler"
@@ -47,4 +48,32 @@ func TestMessagesBehindASlowHandlerKeepTheirOrderWhenStoringThemReportsFailure(t
 			})
 		})
 	}
+}
+
+// The failed message is still in hand, with its row as it was, when those claimed with it are loaded again.
+func TestARetryKeepsItsPlaceWhenItsCommitReportsFailure(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		p, gate := &process{fate: &fate{}}, rig.NewGate()
+		config := handler.Config{Store: openStore(t, w, p), Retry: handler.Retry{Attempts: 2, Immediate: -1, Delay: time.Second}}
+		w.Start(config, saga.Define(toAccount, saga.InitiatedBy(correlation.By(byID, func(opening) string { return "one" }),
+			func(ctx context.Context, s *saga.Instance[account], m opening) error {
+				if m.ID == "failing" && s.Envelope().Attempt == 1 {
+					p.arm(fault{point: after(committing), blow: failure})
+					return errScripted
+				}
+				s.Publish(noting(m))
+				return gate.Pass(ctx)
+			})))
+		p.started.Store(true)
+		// The slow one gets the others stored, and the quick one gets the last two claimed together.
+		want := []noting{{ID: "slow"}, {ID: "quick"}, {ID: "failing"}, {ID: "later"}}
+		for _, m := range want {
+			w.Send(opening(m))
+		}
+		rig.Until(t, "all are stored", func() bool { return w.Count("{lines}") == len(want) })
+		gate.Open()
+		w.Settle()
+		w.Advance(time.Minute)
+		rig.Equal(t, "handled", rig.Sent[noting](w), want)
+	})
 }
