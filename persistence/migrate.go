@@ -95,12 +95,21 @@ func migrate(ctx context.Context, db *sqldb.DB, allowed bool) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Hour) // in place of the limit on an ordinary transaction
 	defer cancel()
-	return db.Write(ctx, upgrade)
+	// Processes of the last release may be at work, and the database may end a deadlock in their favour.
+	err = db.Write(ctx, upgrade)
+	for sqldb.IsContention(err) && ctx.Err() == nil {
+		err = db.Write(ctx, upgrade)
+	}
+	return err
 }
+
+// A migration reads whole tables, and may take longer than the service lets a statement take.
+const migrationSettings = `SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0;
+	SET LOCAL enable_seqscan = on; SET LOCAL enable_bitmapscan = on`
 
 func upgrade(tx *sqldb.Tx) error {
 	if tx.Postgres {
-		if err := tx.Script(fmt.Sprintf("SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock(%d)", migrationLock)); err != nil {
+		if err := tx.Script(fmt.Sprintf("%s; SELECT pg_advisory_xact_lock(%d)", migrationSettings, migrationLock)); err != nil {
 			return err
 		}
 	}

@@ -17,20 +17,13 @@ type migration struct {
 // one that is @updated keeps room to change rows in place, and one that is @queue is mostly deletes.
 func columnTypes(d sqldb.Dialect) *strings.Replacer {
 	const eagerVacuum = "autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0"
-	return strings.NewReplacer(
+	return strings.NewReplacer(append(version2Phrases(d),
 		"@blob", d.Pick("bytea", "blob"),
 		"@name", d.Pick(`text COLLATE "C"`, "text"),
 		" @narrow", d.Pick("", " WITHOUT ROWID"),
 		" @updated", d.Pick(" WITH (fillfactor = 70)", ""),
 		" @queue", d.Pick(" WITH ("+eagerVacuum+")", ""),
-		"@primaryVersion", d.Pick("ALTER TABLE {schema} ADD PRIMARY KEY (version)", "CREATE UNIQUE INDEX {.schema_version} ON {schema} (version)"),
-		"@positions", d.Pick(
-			"CREATE SEQUENCE {positions} INCREMENT BY 1048576;\nSELECT setval('{positions}', (SELECT coalesce(max(position), 1) FROM {parked}))",
-			"CREATE TABLE {positions} (last bigint NOT NULL);\nINSERT INTO {positions} SELECT coalesce(max(position), 1) FROM {parked}"),
-		// In a list of texts, each stands behind its length.
-		"@hasTimeoutHeader", d.Pick(`position('\022sagabus-timeout-of'::bytea IN headers) > 0`, "instr(headers, CAST(char(18) || 'sagabus-timeout-of' AS blob)) > 0"),
-		"@listsTimeout", d.Pick(`position('\001t\020'::bytea IN meta) > 0`, "instr(meta, x'017410') > 0"),
-	)
+	)...)
 }
 
 // Times are Unix microseconds, with 0 for none. Package model describes the columns.
