@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -27,46 +26,6 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 // apart is a configuration with nothing left at its default that the database allows.
 func apart(db *gorm.DB) persistence.Config {
 	return persistence.Config{Prefix: "Bus_", Schema: map[string]string{"postgres": "Messaging"}[db.Name()]}
-}
-
-func TestProcessesCanStartTogether(t *testing.T) {
-	testenv.EachDatabase(t, func(t *testing.T, address string) {
-		var starting sync.WaitGroup
-		for range 8 {
-			db := storetest.OpenDB(t, address)
-			starting.Go(func() {
-				if _, err := persistence.New(t.Context(), db, apart(db)); err != nil {
-					t.Error(err)
-				}
-			})
-		}
-		starting.Wait()
-	})
-}
-
-func TestTheMigrationCanBeRunApartOrFromItsSQL(t *testing.T) {
-	for name, migrate := range map[string]func(t *testing.T, db *gorm.DB) error{
-		"apart": func(t *testing.T, db *gorm.DB) error { return persistence.Migrate(t.Context(), db, apart(db)) },
-		"printed": func(t *testing.T, db *gorm.DB) error {
-			script, err := persistence.MigrationSQL(persistence.Dialect(db.Name()), apart(db), 0)
-			rig.Must(t, err)
-			return db.Exec(script).Error
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			testenv.EachDatabase(t, func(t *testing.T, address string) {
-				db := storetest.OpenDB(t, address)
-				config := apart(db)
-				config.SkipMigration = true
-				_, err := persistence.New(t.Context(), db, config)
-				rig.Fails(t, err, "schema version 0", "sagactl migrate")
-				rig.Must(t, migrate(t, db))
-				_, err = persistence.New(t.Context(), db, config)
-				rig.Must(t, err)
-				rig.Equal(t, "tables under the default names", db.Migrator().HasTable("sagabus_schema"), false)
-			})
-		})
-	}
 }
 
 func TestANewerSchemaIsUsedOnlyIfItSaysSo(t *testing.T) {

@@ -34,6 +34,8 @@ const (
 	storeCommand = "SAGABUS_STORE_DATABASES=1 go test -count 1 -run Stored ./persistence"
 	// rowsMark parts a stored database's migrations from its rows.
 	rowsMark = "-- rows\n"
+	// setsVersion begins the last statement of a script, the only one that a later script lacks.
+	setsVersion = `UPDATE "sagabus_schema" SET version`
 )
 
 func storedPath(version int, db *gorm.DB) string {
@@ -72,29 +74,41 @@ func TestTheWorkInEachStoredDatabaseGetsFinished(t *testing.T) {
 		t.Run(fmt.Sprint("schema-", version), func(t *testing.T) {
 			testenv.EachDatabase(t, func(t *testing.T, address string) {
 				db := storetest.OpenDB(t, address)
-				stored, err := os.ReadFile(storedPath(version, db))
-				if err != nil {
-					t.Fatalf("schema version %d has no stored database; write it with `%s`: %v", version, storeCommand, err)
-				}
-				madeBy, _, _ := strings.Cut(string(stored), rowsMark)
-				if !strings.HasPrefix(migrationSQL(t, db), madeBy) {
-					t.Fatalf("the migrations up to version %d are not those that made %s; add a migration instead, or if the version was never released run `%s`",
-						version, storedPath(version, db), storeCommand)
-				}
-				pool, err := db.DB()
-				rig.Must(t, err)
-				_, err = pool.ExecContext(t.Context(), string(stored))
-				rig.Must(t, err)
-				var loaded int
-				rig.Must(t, pool.QueryRowContext(t.Context(), "SELECT version FROM sagabus_schema").Scan(&loaded))
-				rig.Equal(t, "the stored version", loaded, version)
-
+				load(t, db, storedPath(version, db), version)
 				w := rig.New(t, address)
 				rig.Equal(t, "the version once opened", schemaVersion(t, w.Store), newest)
 				finishWork(t, w)
 			})
 		})
 	}
+}
+
+// load fills an empty database from a stored one, and returns the file's text.
+func load(t *testing.T, db *gorm.DB, path string, version int) string {
+	t.Helper()
+	stored, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatalf("schema version %d has no stored database; write it with `%s`: %v", version, storeCommand, err)
+	}
+	madeBy, _, _ := strings.Cut(string(stored), setsVersion)
+	if !strings.HasPrefix(migrationSQL(t, db), madeBy) {
+		t.Fatalf("the migrations up to version %d are not those that made %s; add a migration instead, or if the version was never released run `%s`",
+			version, path, storeCommand)
+	}
+	runScript(t, db, string(stored))
+	var loaded int
+	rig.Must(t, db.Raw("SELECT version FROM sagabus_schema").Scan(&loaded).Error)
+	rig.Equal(t, "the stored version", loaded, version)
+	return string(stored)
+}
+
+// runScript runs statements in one transaction, as a migration tool would.
+func runScript(t *testing.T, db *gorm.DB, script string) {
+	t.Helper()
+	rig.Must(t, db.Transaction(func(tx *gorm.DB) error {
+		_, err := tx.Statement.ConnPool.ExecContext(t.Context(), script)
+		return err
+	}))
 }
 
 func dumpRows(t *testing.T, db *gorm.DB) string {
@@ -105,6 +119,9 @@ func dumpRows(t *testing.T, db *gorm.DB) string {
 	for _, table := range slices.Sorted(slices.Values(tables)) {
 		if table == "sagabus_schema" { // the migrations fill it
 			continue
+		}
+		if table == "sagabus_positions" { // they give it a first row
+			dump.WriteString("DELETE FROM sagabus_positions;\n")
 		}
 		rows, err := db.Raw("SELECT * FROM " + table + " ORDER BY 1").Rows()
 		rig.Must(t, err)
@@ -119,6 +136,11 @@ func dumpRows(t *testing.T, db *gorm.DB) string {
 			fmt.Fprintf(&dump, "INSERT INTO %s VALUES (%s);\n", table, strings.Join(literals, ", "))
 		}
 		rig.Must(t, errors.Join(rows.Err(), rows.Close()))
+	}
+	if db.Name() == string(persistence.PostgreSQL) {
+		var last int64
+		rig.Must(t, db.Raw("SELECT last_value FROM sagabus_positions").Scan(&last).Error)
+		fmt.Fprintf(&dump, "SELECT setval('sagabus_positions', %d);\n", last)
 	}
 	return dump.String()
 }
@@ -236,7 +258,7 @@ func beginWork(t *testing.T, w *rig.World) {
 	node := w.Start(handler.Config{}, invoices(false), bookings())
 	w.Deliver(issued{"счёт-1", "ref-1"}, issued{"closed", "ref-closed"}, booking{"answered"}, booking{"ignored"})
 	w.Send(payment{Ref: "ref-1", Amount: 1}, handler.WithID("seen"))
-	w.Deliver(payment{"ref-1", 20, "passing"}, payment{"ref-1", 300, "lasting"}, settled{"closed"})
+	w.Deliver(payment{"ref-1", 300, "lasting"}, payment{"ref-1", 20, "passing"}, settled{"closed"})
 	w.Deliver(payment{Ref: "ref-2", Amount: 5}, payment{Ref: "ref-never"}, payment{Ref: "ref-closed"})
 	rig.Must(t, node.Stop())
 
