@@ -77,7 +77,8 @@ func (s *site) start(program, role string) *process {
 	}()
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill() // fails only if it has exited
-		<-p.exited
+		for range p.exited {
+		}
 		if t.Failed() {
 			log := p.log.String()
 			t.Logf("the log of %s ends:\n%s", role, log[max(len(log)-2000, 0):])
