@@ -37,6 +37,7 @@ CREATE INDEX {.markers_sent} ON {markers} (endpoint, sent);
 DROP INDEX {parked_due};
 DROP INDEX {parked_key};
 UPDATE {parked} SET held_until = 0 WHERE held_until > 0 AND state <> 'held';
+UPDATE {parked} SET due = 1 WHERE claims > 0 AND due > 0;
 ALTER TABLE {parked} DROP COLUMN claims;
 ALTER TABLE {parked} RENAME COLUMN unadmitted TO stage;
 ALTER TABLE {parked} ADD COLUMN position bigint NOT NULL DEFAULT 0 CHECK (state <> 'dead' OR held_until = 0);
