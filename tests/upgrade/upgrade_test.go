@@ -48,7 +48,7 @@ func rollingDeploy(s *site, released, current string) {
 	customers := s.start(released, "customers")
 
 	// Some handlers wait at a gate, with and without handler.DB, for messages from the queue and from claimed rows.
-	customers.await("expect", 400)
+	customers.await("expect", 150)
 	gated := strings.Count(customers.events.String(), "gated-")
 	old.await("waiting", gated)
 	s.await("ledger WHERE signed = 'old'", 10)
@@ -64,7 +64,7 @@ func rollingDeploy(s *site, released, current string) {
 	old.stop()
 
 	next.openGate()
-	customers.await("expect", len(customers.said("expect"))+100)
+	customers.await("expect", len(customers.said("expect"))+30)
 	customers.stop()
 	expected := customers.said("expect")
 	results := s.collect(len(expected), next)

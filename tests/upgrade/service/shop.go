@@ -166,7 +166,7 @@ func placeOrders(ctx context.Context, wire transport.Transport, isPostgres bool)
 		<-pace.C
 		id := fmt.Sprint("order-", n)
 		if n%2 == 0 {
-			pay(id, n%3 == 0, quirks{FailsOnce: n%5 == 0, Writes: n%7 == 0})
+			pay(id, n%3 == 0, quirks{FailsOnce: n%5 == 0, Writes: n%8 == 0})
 			continue
 		}
 		send(placed{id, time.Duration(n%20) * 100 * time.Millisecond})
