@@ -66,6 +66,43 @@ func TestTheSecondMessageUnderAnIDKeepsItsKeyThroughRetries(t *testing.T) {
 	})
 }
 
+func TestARivalUnderTheSameIDChangesNoKey(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		keys, g := make(chan string, 10), rig.NewGate()
+		handlers := []handler.Handler{handler.Handle(publishKey[ping]), handler.Handle(func(ctx context.Context, s *handler.Scope, _ notice) error {
+			keys <- s.IdempotencyKey("call")
+			return g.Pass(ctx)
+		})}
+		w.Start(handler.Config{Prefetch: 1}, handlers...) // so that the other gets the second message
+		w.Send(notice{}, handler.WithID("1"))
+		g.Await(t, 1)
+		other := w.Start(handler.Config{}, handlers...)
+		w.Send(ping{}, handler.WithID("1"))
+		rig.Until(t, "the rival has committed", func() bool { return other.Stats().Handled == 1 })
+		g.Open()
+		w.Settle()
+		first, second := <-keys, rig.Await(t, keys, "the second run")
+		rig.Equal(t, "the key of the second run", second, first)
+		rig.Equal(t, "it is not the rival's", first != rig.One(t, rig.Sent[pong](w)).Text, true)
+	})
+}
+
+func TestAKeyMayBeAskedForInTheHandlersTransaction(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		w.Start(handler.Config{}, handler.Handle(publishKey[ping]), handler.Handle(func(ctx context.Context, s *handler.Scope, m notice) error {
+			if err := handler.DB(ctx).Error; err != nil {
+				return err
+			}
+			return publishKey(ctx, s, m)
+		}))
+		w.Send(notice{}, handler.WithID("1"))
+		w.Send(ping{}, handler.WithID("1"))
+		w.Settle()
+		sent := rig.Sent[pong](w)
+		rig.Equal(t, "two keys", len(sent) == 2 && sent[0] != sent[1], true)
+	})
+}
+
 func TestAStoredFailureFindsItsHandlerOrIsForgotten(t *testing.T) {
 	for name, test := range map[string]struct {
 		named, swapped bool

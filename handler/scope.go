@@ -8,7 +8,6 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/sagabus/sagabus/internal/engine"
-	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/internal/wiring"
 	"github.com/sagabus/sagabus/transport"
@@ -80,14 +79,11 @@ func (s *Scope) Envelope() Envelope { return envelopeOf(s.attempt.Message, s.att
 // IdempotencyKey returns a UUID for a call to the outside world. It is the same in every run of this
 // handler for this message, in any process, and differs between sagas and between purposes, such
 // as "charge" and "refund". Plain handlers of one message need a purpose each.
+//
+// A run's first call waits for a commit, which keeps apart the keys of messages that share an id. Make it
+// before [DB].
 func (s *Scope) IdempotencyKey(purpose string) string {
-	parts := []string{"idempotency", s.sender.name, s.attempt.ID(), s.saga, purpose}
-	if s.attempt.Namesake {
-		parts = append(parts, s.attempt.Type())
-	}
-	key := sqldb.Hash(parts...).String()
-	s.attempt.ClaimKey(key, purpose)
-	return key
+	return s.attempt.IdempotencyKey(s.sender.name, s.saga, purpose)
 }
 
 // Now returns the time by the store's clock, which timeouts go by and tests can move.

@@ -39,8 +39,6 @@ type Attempt struct {
 	Number int    // from 1
 	// Trace is the traceparent stored with the first instance that the message reaches.
 	Trace string
-	// Namesake is set if the message is not the first that the endpoint has had under its id.
-	Namesake bool
 
 	// These are the lane's goroutine's.
 	owner     *run
@@ -50,14 +48,15 @@ type Attempt struct {
 	drafts    []*store.Draft
 	entries   []*store.Entry
 
-	mu        sync.Mutex // guards the rest, and the owner while a handler runs
-	deadlines []*deadline
-	calling   *Target
-	keys      map[string]*Target // idempotency keys, and who asked for them
-	sends     []*store.Outgoing
-	sendBytes int
-	passed    []func(*store.Change)
-	tx        *sqldb.Shared // open once a handler has asked for it
+	mu         sync.Mutex // guards the rest, and the owner while a handler runs
+	deadlines  []*deadline
+	calling    *Target
+	keys       map[string]*Target // idempotency keys, and who asked for them
+	isNamesake bool               // a message of another name owns its id; known once keys is not nil
+	sends      []*store.Outgoing
+	sendBytes  int
+	passed     []func(*store.Change)
+	tx         *sqldb.Shared // open once a handler has asked for it
 	// fate, unless its err is nil, is how the attempt ends whatever its handlers return.
 	fate    outcome
 	earlier verdict // of the earlier jobs of the lane, if they failed to commit
@@ -156,19 +155,6 @@ func (a *Attempt) begin(ctx context.Context) {
 		return
 	}
 	a.tx = tx
-}
-
-// ClaimKey fails the attempt if another of its handlers has had the same idempotency key.
-func (a *Attempt) ClaimKey(key, purpose string) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if owner, ok := a.keys[key]; ok && owner != a.calling {
-		a.doom(failed, Permanentf("two handlers of the message ask for the idempotency key for %s, so the second call would be dropped; give each its own purpose", purpose))
-	}
-	if a.keys == nil {
-		a.keys = map[string]*Target{}
-	}
-	a.keys[key] = a.calling
 }
 
 // AttemptIn returns the attempt whose handler was given ctx, or nil.

@@ -37,11 +37,6 @@ func (r *run) newAttempt(j *job, last *setback) *Attempt {
 		a.Message = new(j.Message)
 		a.Headers = a.annotated
 	}
-	if !j.inbox.IsZero() {
-		at, found := r.change.Receipt(j.inbox).Find(j.plan.Names)
-		isRetyped := j.recorded && !found && at == 1 // by an operator
-		a.Namesake = at > 0 && !isRetyped
-	}
 	r.attempt = a
 	return a
 }

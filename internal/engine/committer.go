@@ -35,6 +35,8 @@ type commit struct {
 	blames bool
 	done   func(verdict)
 	tries  int
+	// hasFailed is set once it has failed on its own, and not for a lock or an outage.
+	hasFailed bool
 }
 
 // committing is what a committer needs of the store.
@@ -156,7 +158,8 @@ func (c *committer) tryLater(commit commit) bool {
 // failAlone deals with a commit that has failed on its own while the store answers.
 func (c *committer) failAlone(ctx context.Context, commit commit, err error) {
 	isOthersDoing := sqldb.IsContention(err) || sqldb.IsUnavailable(err)
-	isTooLarge := !isOthersDoing && commit.change.Size() >= largeChange && commit.tries > 0
+	isTooLarge := !isOthersDoing && commit.change.Size() >= largeChange && commit.hasFailed
+	commit.hasFailed = commit.hasFailed || !isOthersDoing
 	if sqldb.IsRejection(err) || isTooLarge {
 		commit.done(verdict{rejection: err})
 		return

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -43,7 +44,7 @@ type dispatcher struct {
 func newDispatcher(c *Config, s stages, r *runner, h *hand, m *Monitor, in *inbound, nudgeRelay func()) *dispatcher {
 	return &dispatcher{
 		config: c, stages: s, monitor: m, inbound: in, hand: h, runner: r, scheduler: newScheduler(r.positions), group: maxGroup,
-		room: newWaitingRoom(c, s.starting, h, r.positions, m), timers: &timers{config: c, monitor: m, nudgeRelay: nudgeRelay},
+		room: newWaitingRoom(c, s, h, r.positions, m), timers: &timers{config: c, monitor: m, nudgeRelay: nudgeRelay},
 	}
 }
 
@@ -105,6 +106,7 @@ func (d *dispatcher) collect() {
 			continue
 		}
 		d.timers.arrive(a.marker, d.scheduler.positions.numbered.Load())
+		d.room.expect(store.Immediately) // to learn of a peer that has only just started
 		a.job.acknowledge()
 		d.hand.drop(a.job)
 	}
@@ -141,15 +143,28 @@ func (d *dispatcher) poll(ctx context.Context, isSettling bool) bool {
 			worked = true
 		}
 	}
-	claimed, yielding := d.room.claim(ctx, d.runner.slots)
+	claimed, yielding := d.room.claim(ctx, d.runner.slots, d.unloaded)
 	d.scheduler.add(time.Now(), claimed...)
 	d.runner.start(d.runner.slots.yield(yielding))
 	return worked || len(claimed) > 0
 }
 
+func (d *dispatcher) canLoad() bool {
+	return d.instanceBytes < maxBytes && !time.Now().Before(d.nextLoad)
+}
+
+// unloaded returns how many slots are spoken for by jobs that are claimed and not yet loaded. While nothing
+// can be loaded, all are.
+func (d *dispatcher) unloaded() int {
+	if !d.canLoad() {
+		return math.MaxInt32
+	}
+	return d.scheduler.claimed()
+}
+
 // load loads one group and offers its lanes. It reports whether there was anything to load.
 func (d *dispatcher) load(ctx context.Context) bool {
-	if d.instanceBytes >= maxBytes || time.Now().Before(d.nextLoad) {
+	if !d.canLoad() {
 		return false
 	}
 	// A quarter of the window at most, so that loading, running and committing overlap.
@@ -171,7 +186,11 @@ func (d *dispatcher) load(ctx context.Context) bool {
 	}
 	d.monitor.recovered(partLoad)
 
+	hasLostRow := slices.ContainsFunc(group, func(j *job) bool { return j.hasLostRow(loaded) })
 	group = d.dropHandled(group, loaded)
+	if hasLostRow { // it may be in line ahead of the others, and the load has passed over it as ours
+		return true
+	}
 	lacking := 0
 	for _, j := range group {
 		j.resolve(loaded)
@@ -201,9 +220,9 @@ func (d *dispatcher) load(ctx context.Context) bool {
 func (d *dispatcher) dropHandled(group []*job, loaded *store.Snapshot) []*job {
 	var dropped []*job
 	group = slices.DeleteFunc(group, func(j *job) bool {
-		switch row := j.row.Load(); {
-		case row != nil && loaded.Standing[row.ID].Revision != row.Revision:
-		case row == nil && j.isDuplicate(loaded.Inbox[j.inbox]):
+		switch {
+		case j.hasLostRow(loaded):
+		case j.row.Load() == nil && j.isDuplicate(loaded.Inbox[j.inbox]):
 			d.monitor.Count(Duplicate, j.plan.Name, 0)
 		default:
 			return false
@@ -226,8 +245,10 @@ func (d *dispatcher) evict(cutoff time.Time) {
 			continue
 		}
 		d.scheduler.requeue(l.cut())
-		// A slow handler must keep neither other jobs in the transport's window, nor timeouts from firing.
-		if len(l.unfinished()) > 1 || !d.timers.isIdle() {
+		// A slow handler must keep no other job in the transport's window. And a timeout must find it in
+		// line, whichever process fires that.
+		timeoutMayFire := !d.timers.isIdle() || d.room.hasPeers || d.stages.starting.Err() != nil
+		if len(l.unfinished()) > 1 || timeoutMayFire {
 			staying = append(staying, l)
 		}
 	}
@@ -242,10 +263,7 @@ func (d *dispatcher) evict(cutoff time.Time) {
 		seen[l] = true
 		if !l.writing.TryLock() {
 			// It is about to be done. Until then, nothing behind it may get a place.
-			at := slices.IndexFunc(leaving, func(j *job) bool { return j.needsPlace() && d.isBehind(j, l) })
-			if at >= 0 {
-				leaving = leaving[:at]
-			}
+			leaving = notBehind(l, leaving)
 			continue
 		}
 		defer l.writing.Unlock()
@@ -268,10 +286,6 @@ func (d *dispatcher) evict(cutoff time.Time) {
 }
 
 func needsRow(j *job) bool { return !j.stored || j.needsPlace() }
-
-func (d *dispatcher) isBehind(j *job, l *lane) bool {
-	return slices.ContainsFunc(j.refs, func(ref store.ID) bool { return d.scheduler.busy[ref] == l })
-}
 
 // stop stores all that has been received and does not run, waits for what does, and gives up the leases.
 func (d *dispatcher) stop() (finished bool) {

@@ -159,10 +159,15 @@ func (j *job) copyInto(c *store.Change, loaded *store.Snapshot) {
 	})
 }
 
+// hasLostRow reports whether the job's row has changed or gone since it was leased.
+func (j *job) hasLostRow(loaded *store.Snapshot) bool {
+	row := j.row.Load()
+	return row != nil && loaded.Standing[row.ID].Revision != row.Revision
+}
+
 // isDuplicate reports whether the inbox has the message, and not because of this very job.
 func (j *job) isDuplicate(inbox store.Receipt) bool {
-	_, seen := inbox.Find(j.plan.Names)
-	return seen && !j.recorded
+	return !j.recorded && inbox.Has(j.plan.Names)
 }
 
 // asRow returns the job as a parked row that waits its turn. It goes on from the one that the job has, if any.
@@ -177,7 +182,8 @@ func (j *job) asRow() *store.Parked {
 	case !j.recorded:
 		p.Stage = store.Admitted
 	}
-	p.Owner, p.Position, p.Lines, p.Gate = store.ID{}, 0, j.lines(), j.plan.Gate
+	p.Due, p.Owner, p.Behind, p.Ahead, p.Position = 0, store.ID{}, store.ID{}, store.ID{}, 0 // the caller's to set
+	p.Lines, p.Gate = j.lines(), j.plan.Gate
 	p.Attempts, p.Failures, p.Excuses = int64(j.attempts), encodeFailures(j.Failures), j.excuses.Load()
 	if at := slices.IndexFunc(j.plan.Targets, func(t Target) bool { return t.Saga != "" }); at >= 0 {
 		j.plan.Targets[at].label(p)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -279,7 +280,9 @@ func (r *run) commitIn(tx *sqldb.Shared) step {
 	r.seal()
 	changes, leased := []*store.Change{r.change}, r.committer.relay.HasRoom()
 	var outcomes []store.Outcome
-	err := tx.Commit(r.stages.waiting, func(tx *sqldb.Tx) (err error) {
+	ctx, cancel := context.WithTimeout(r.stages.waiting, store.CommitTime(r.change.Size()))
+	defer cancel()
+	err := tx.Commit(ctx, func(tx *sqldb.Tx) (err error) {
 		for try := 1; ; try++ {
 			outcomes, err = r.config.Store.Write(tx, changes, store.CommitOptions{Leased: leased})
 			if err != nil || outcomes[0] == store.Written {

@@ -151,6 +151,17 @@ func (s *scheduler) pick(now time.Time, limit int, room map[string]int) (group [
 	return group
 }
 
+// claimed counts the jobs from the store that wait only to be loaded.
+func (s *scheduler) claimed() (count int) {
+	s.scan(len(s.queue), func(j *job) bool {
+		if j.stored && j.conflicts == 0 {
+			count++
+		}
+		return false
+	})
+	return count
+}
+
 // form makes lanes of the loaded jobs whose turn it still is, now that their refs are whole. Jobs that
 // share a ref share a lane. A job behind a message in the store must leave.
 func (s *scheduler) form(group []*job, loaded *store.Snapshot) []*lane {
@@ -255,6 +266,23 @@ func (s *scheduler) leavers(cutoff time.Time) (jobs []*job, ahead []*lane) {
 	}
 	slices.Reverse(jobs)
 	return jobs, ahead
+}
+
+// notBehind drops the jobs that need a place behind a lane, or behind another job that does.
+func notBehind(l *lane, jobs []*job) []*job {
+	blocked := map[store.ID]bool{}
+	for _, ref := range l.refs {
+		blocked[ref] = true
+	}
+	return slices.DeleteFunc(jobs, func(j *job) bool {
+		if !j.needsPlace() || !slices.ContainsFunc(j.refs, func(ref store.ID) bool { return blocked[ref] }) {
+			return false
+		}
+		for _, ref := range j.refs {
+			blocked[ref] = true
+		}
+		return true
+	})
 }
 
 // oldest returns the lowest number among the unfinished jobs that count, or the next number if there is none.

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"cmp"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -82,7 +84,7 @@ func (s *slots) release(l *lane, began, now time.Time) (next *lane, hungry bool)
 	}
 	next = s.take()
 	waiting := len(g.stored) + len(g.fresh)
-	return next, g.yielding || next != nil && (waiting == crowd-1 || g.limit > 0 && waiting == minAtGate/2)
+	return next, g.yielding || next == nil && s.keptForStore() > 0 || next != nil && (waiting == crowd-1 || g.limit > 0 && waiting == minAtGate/2)
 }
 
 func (s *slots) fill() (started []*lane) {
@@ -98,9 +100,10 @@ func (s *slots) take() *lane {
 		return nil
 	}
 	var best *[]*lane
+	hasSpare := s.free > s.keptForStore()
 	for _, g := range s.gates {
 		from := &g.stored
-		if len(g.stored) == 0 && !g.yielding {
+		if len(g.stored) == 0 && !g.yielding && hasSpare {
 			from = &g.fresh
 		}
 		isOpen := g.limit == 0 || g.running < g.limit
@@ -116,6 +119,16 @@ func (s *slots) take() *lane {
 	s.free--
 	s.gates[l.gate].running++
 	return l
+}
+
+// keptForStore returns how many slots the messages that are due in the store could use.
+func (s *slots) keptForStore() (kept int) {
+	for _, g := range s.gates {
+		if g.yielding {
+			kept += cmp.Or(g.limit, math.MaxInt32) - g.running
+		}
+	}
+	return kept
 }
 
 func (l *lane) goesBefore(other *lane) bool {

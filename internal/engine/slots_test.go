@@ -33,6 +33,16 @@ func TestFreshLanesYieldToTheStore(t *testing.T) {
 	want(t, "once the store is empty", lanesOf(s.yield(nil)), "a")
 }
 
+func TestSlotsAreKeptForALimitedTypeThatIsDueInTheStore(t *testing.T) {
+	s := newSlots(2, map[string]int{"bank": 1})
+	started := s.offer([]*lane{laneAt("a", "", 1), laneAt("b", "", 2), laneAt("c", "", 3)})
+	s.yield(map[string]bool{"bank": true})
+	next, hungry := s.release(started[0], noon.Add(-time.Second), noon)
+	want(t, "the first free slot waits for a claim", next == nil && hungry && s.roomToClaim("bank", noon) == 1, true)
+	next, _ = s.release(started[1], noon, noon)
+	want(t, "the second is more than the limit needs", namesOf(next.jobs), "c")
+}
+
 func TestOnlyALaneWithNoSlotCanBeWithdrawn(t *testing.T) {
 	s := newSlots(1, nil)
 	running, waiting := laneAt("a", "", 1), laneAt("b", "", 2)

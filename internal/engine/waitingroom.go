@@ -27,7 +27,7 @@ const (
 // is room, and keeps the leases. The dispatcher owns it.
 type waitingRoom struct {
 	config    *Config
-	starting  context.Context
+	stages    stages
 	hand      *hand
 	positions *positions
 	monitor   *Monitor
@@ -54,8 +54,8 @@ type keptReceipt struct {
 	since time.Time
 }
 
-func newWaitingRoom(c *Config, starting context.Context, h *hand, p *positions, m *Monitor) *waitingRoom {
-	return &waitingRoom{config: c, starting: starting, hand: h, positions: p, monitor: m, joined: make(chan struct{}), pacing: true}
+func newWaitingRoom(c *Config, s stages, h *hand, p *positions, m *Monitor) *waitingRoom {
+	return &waitingRoom{config: c, stages: s, hand: h, positions: p, monitor: m, joined: make(chan struct{}), pacing: true}
 }
 
 // expect notes that something in the store is due at the given time.
@@ -87,7 +87,7 @@ func (w *waitingRoom) look(ctx context.Context) (store.Agenda, bool) {
 		w.monitor.recovered(partLoad)
 		w.monitor.recovered(partCommit)
 	}
-	w.gates = agenda.Gates
+	w.gates, w.hasPeers = agenda.Gates, agenda.Processes > 1
 	for _, due := range append(slices.Collect(maps.Values(w.gates)), agenda.Timer) {
 		if due > agenda.Now {
 			w.expect(due)
@@ -115,7 +115,7 @@ func (w *waitingRoom) checkIn(ctx context.Context) bool {
 	if w.checkedIn.IsZero() {
 		close(w.joined)
 	}
-	w.checkedIn, w.checkedInAt, w.hasPeers = time.Now(), now, result.Peers
+	w.checkedIn, w.checkedInAt = time.Now(), now
 	w.monitor.reportDeaths(result)
 	return true
 }
@@ -137,17 +137,17 @@ func (w *waitingRoom) dueGates() (names []string) {
 
 // claim leases the due messages that there is room for, and routes them. It also returns the gates for
 // which more are due.
-func (w *waitingRoom) claim(ctx context.Context, s *slots) (jobs []*job, more map[string]bool) {
+func (w *waitingRoom) claim(ctx context.Context, s *slots, unloaded func() int) (jobs []*job, more map[string]bool) {
 	more = map[string]bool{}
 	for _, name := range w.dueGates() {
-		if _, bytes := w.hand.weight(); bytes >= 2*maxBytes {
+		if w.isFull() {
 			break
 		}
 		gate := name
 		if w.config.Limits[name] == 0 { // another build's limit
 			gate = ""
 		}
-		room := min(s.roomToClaim(gate, time.Now()), maxGroup)
+		room := min(s.roomToClaim(gate, time.Now())-unloaded(), maxGroup)
 		if gate == "" {
 			room -= len(jobs)
 		}
@@ -157,7 +157,7 @@ func (w *waitingRoom) claim(ctx context.Context, s *slots) (jobs []*job, more ma
 		}
 		claim, err := w.config.Store.Claim(ctx, w.config.Endpoint, w.hand.process, name, room)
 		if err != nil {
-			w.checkedIn = w.checkedIn.Add(-store.CheckInEvery) // it may have leased them all the same
+			w.checkInSoon() // it may have leased them all the same
 			w.fail(ctx, err)
 			return jobs, nil
 		}
@@ -173,8 +173,20 @@ func (w *waitingRoom) claim(ctx context.Context, s *slots) (jobs []*job, more ma
 	return jobs, more
 }
 
+func (w *waitingRoom) isFull() bool {
+	_, bytes := w.hand.weight()
+	return bytes >= 2*maxBytes
+}
+
+// checkInSoon has the next look give back the rows that we own and do not have in hand.
+func (w *waitingRoom) checkInSoon() { w.checkedIn = w.checkedIn.Add(-store.CheckInEvery) }
+
 func (w *waitingRoom) adopt(rows []store.Parked) (jobs []*job) {
 	for _, row := range rows {
+		if w.isFull() { // the claim went by packed sizes
+			w.checkInSoon()
+			break
+		}
 		j := storedJob(&row)
 		if !w.hand.take(j) {
 			continue
@@ -260,7 +272,11 @@ func (w *waitingRoom) remove(row *store.Parked) {
 // persist repeats a write until it is known to have committed, so that no job gets two rows. Only in a stop
 // does it give up.
 func (w *waitingRoom) persist(write func(context.Context) error) bool {
-	ctx, cancel := flow.Outlive(w.starting, flushTimeout)
+	from := w.stages.starting
+	if w.config.Store.DB().HasOneWriter() { // a handler may have it for as long as the stop lets it run
+		from = w.stages.handling
+	}
+	ctx, cancel := flow.Outlive(from, flushTimeout)
 	defer cancel()
 	for triesLeft := stopTries; triesLeft > 0 && ctx.Err() == nil; {
 		err := write(ctx)
@@ -268,10 +284,10 @@ func (w *waitingRoom) persist(write func(context.Context) error) bool {
 			w.monitor.recovered(partWait)
 			return true
 		}
-		if w.starting.Err() != nil {
+		if w.stages.starting.Err() != nil {
 			triesLeft--
 		}
-		flow.Pause(w.starting, w.monitor.failed(w.starting, partWait, err))
+		flow.Pause(w.stages.starting, w.monitor.failed(w.stages.starting, partWait, err))
 	}
 	return false
 }

@@ -99,6 +99,9 @@ func New(db *gorm.DB, dialect Dialect) (*DB, error) {
 	return d, nil
 }
 
+// HasOneWriter reports whether a handler's open transaction keeps every other write waiting.
+func (d *DB) HasOneWriter() bool { return !d.Postgres || d.pool.Stats().MaxOpenConnections == 1 }
+
 // Gorm returns the application's handle.
 func (d *DB) Gorm() *gorm.DB { return d.gorm }
 

@@ -90,21 +90,25 @@ func (d *DB) Broken(ctx context.Context, err error) *gorm.DB {
 
 // Use runs our own statements.
 func (s *Shared) Use(ctx context.Context, use func(*Tx) error) error {
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
+	return s.use(ctx, use)
+}
+
+func (s *Shared) use(ctx context.Context, use func(*Tx) error) error {
 	if err := s.troubleSoFar(); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, Patience)
-	defer cancel()
 	return use(&Tx{s.db.Dialect, s.db, s.db.statementContext(ctx), s.tx})
 }
 
-// Commit runs our last statements and commits, or rolls back if they fail.
+// Commit runs our last statements and commits, or rolls back if they fail. The caller bounds its time.
 func (s *Shared) Commit(ctx context.Context, use func(*Tx) error) error {
 	defer s.release()
 	if !s.limit.lift() {
 		return ErrExpired
 	}
-	return s.Use(ctx, func(tx *Tx) error {
+	return s.use(ctx, func(tx *Tx) error {
 		if err := tx.Script(tx.Pick(postgresSettings, "RELEASE sagabus")); err != nil {
 			return err
 		}

@@ -28,6 +28,11 @@ type CommitOptions struct {
 	Impatient bool
 }
 
+// CommitTime is how long a commit of so many bytes may take.
+func CommitTime(bytes int) time.Duration {
+	return sqldb.Patience + time.Duration(bytes>>20)*time.Second
+}
+
 // Commit writes, in one transaction, each change whose guards hold, and returns an outcome for each.
 // No two changes may see the same message id. After an error it is safe to commit them again.
 func (s *Store) Commit(ctx context.Context, changes []*Change, o CommitOptions) (outcomes []Outcome, err error) {
@@ -35,7 +40,7 @@ func (s *Store) Commit(ctx context.Context, changes []*Change, o CommitOptions) 
 	for _, c := range changes {
 		size += c.Size()
 	}
-	ctx, cancel := context.WithTimeout(ctx, sqldb.Patience+time.Duration(size>>20)*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, CommitTime(size))
 	defer cancel()
 	err = s.db.Write(ctx, func(tx *sqldb.Tx) error {
 		outcomes, err = s.Write(tx, changes, o)

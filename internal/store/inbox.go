@@ -10,6 +10,9 @@ import (
 // InboxID returns the id of the row that says under which names an endpoint has seen a message id.
 func InboxID(endpoint, messageID string) ID { return sqldb.Hash("inbox", endpoint, messageID) }
 
+// OwnerID returns the id of the inbox row that says which message first asked for an idempotency key under an id.
+func OwnerID(endpoint, messageID string) ID { return sqldb.Hash("owner", endpoint, messageID) }
+
 // nameSize is how many bytes of its hash stand for a message's name.
 const nameSize = 8
 
@@ -31,18 +34,14 @@ type Receipt struct {
 	names []byte
 }
 
-// Find returns which of the messages under the id has one of the names, counting from 0. If none has,
-// it returns how many there are, and false.
-func (r Receipt) Find(names []Name) (int, bool) {
-	if r.Exists && len(r.names) == 0 {
-		return 0, true
-	}
-	for i := 0; i < len(r.names); i += nameSize {
-		if slices.Contains(names, Name(r.names[i:i+nameSize])) {
-			return i / nameSize, true
+// Has reports whether a message with one of the names has come under the id.
+func (r Receipt) Has(names []Name) bool {
+	for name := range slices.Chunk(r.names, nameSize) {
+		if slices.Contains(names, Name(name)) {
+			return true
 		}
 	}
-	return len(r.names) / nameSize, false
+	return r.Exists && len(r.names) == 0
 }
 
 // revision rises with each name, and is 0 if there is no row.

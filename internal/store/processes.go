@@ -27,8 +27,6 @@ func DeathWait(deaths int64) time.Duration {
 
 // A CheckIn is what a process learns by checking in.
 type CheckIn struct {
-	// Peers is set if another process of the endpoint may be running.
-	Peers bool
 	// Orphans counts the messages of dead processes that will run again, and Condemned has those that will not.
 	Orphans   int
 	Condemned []Parked
@@ -88,10 +86,8 @@ func (s *Store) CheckIn(ctx context.Context, endpoint string, process ID, inHand
 			return err
 		}
 		if now.Sub(steady) < Lease {
-			result.Peers = len(alive)+len(silent) > 0
 			return nil
 		}
-		result.Peers = len(alive) > 0
 		return result.bury(tx, now, silent, orphans)
 	})
 	return result, err

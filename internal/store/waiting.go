@@ -92,6 +92,8 @@ type Agenda struct {
 	Timer Instant
 	// OldestMarker and NewestMarker are when the markers that are on their way were sent.
 	OldestMarker, NewestMarker Instant
+	// Processes counts those that may be running.
+	Processes int
 }
 
 // Agenda looks for timers as far ahead as within, and no further, as their index has a deleted entry for
@@ -107,12 +109,12 @@ func (s *Store) Agenda(ctx context.Context, endpoint string, within time.Duratio
 		horizon := int64(a.Now.Add(within))
 		var timeout, hold Instant
 		var firstGate *string
-		err = tx.Each([]any{&a.OldestMarker, &a.NewestMarker, &timeout, &hold, &firstGate}, nil, `SELECT oldest, newest,
+		err = tx.Each([]any{&a.OldestMarker, &a.NewestMarker, &timeout, &hold, &firstGate, &a.Processes}, nil, `SELECT oldest, newest,
 			coalesce((SELECT min(due) FROM {instances} WHERE endpoint = ? AND due > 0 AND due > newest AND due <= ?), 0),
 			coalesce((SELECT min(held_until) FROM {parked} WHERE endpoint = ? AND held_until > 0 AND held_until > newest AND held_until <= ?), 0),
-			(SELECT min(gate) FROM {parked} WHERE endpoint = ? AND due > 0)
+			(SELECT min(gate) FROM {parked} WHERE endpoint = ? AND due > 0), (SELECT count(*) FROM {processes} WHERE endpoint = ?)
 			FROM (SELECT coalesce(min(sent), 0) AS oldest, coalesce(max(sent), 0) AS newest FROM {markers} WHERE endpoint = ?) markers`,
-			endpoint, horizon, endpoint, horizon, endpoint, endpoint)
+			endpoint, horizon, endpoint, horizon, endpoint, endpoint, endpoint)
 		a.Timer = Earliest(timeout, hold)
 		if err != nil || firstGate == nil {
 			return err
