@@ -4,13 +4,17 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/sagabus/sagabus/handler"
+	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/internal/testkit/testenv"
 	"github.com/sagabus/sagabus/internal/testkit/testenv/servers"
@@ -81,8 +85,8 @@ func rideOutAnAlarm(s *site, broker *servers.Rabbit) {
 	rig.Must(t, first.stop())
 	rig.Equal(t, "deposits that committed under the alarm", s.count("sagabus_instances"), 50)
 
-	second := s.start(route{}, oneAttempt(), ledger{}.handlers()...)
 	s.endLeases()
+	second := s.start(route{}, oneAttempt(), ledger{}.handlers()...)
 	s.until("health shows the block after a restart", blocked(second))
 	rig.Must(t, broker.MemoryAlarm(false))
 	s.wantCleanLedger(50)
@@ -107,6 +111,54 @@ func TestTheBusRidesOutAStalledBrokerConnection(t *testing.T) {
 	rideOut(s, route{Brokers: []string{proxy.URL}}, proxy.Stall, brokerIsNamed, proxy.Resume)
 }
 
+// With a limit of 1, the broker drops a message that comes back for the second time.
+func TestCleanRestartsKeepOrderAndLoseNothingUnderABrokersDeliveryLimit(t *testing.T) {
+	t.Parallel()
+	testenv.EachDatabase(t, func(t *testing.T, address string) {
+		const restarts, messages = 5, 200
+		s := newSite(t, address, testenv.RabbitURL(t))
+		s.queue = testenv.Name(t)
+		s.declareQueue(s.queue, amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int32(1)})
+		sent := map[string][]string{}
+		work := deposits("a", messages, 20)
+		for _, m := range work {
+			d := m.(deposit)
+			sent[d.Account] = append(sent[d.Account], d.Ref)
+		}
+		s.send(work...)
+		var redelivered atomic.Int64
+		config := oneAttempt()
+		config.Concurrency, config.Prefetch, config.StopTimeout = 2, 30, 100*time.Millisecond
+		config.Middleware = []handler.Middleware{{Admit: func(e handler.Envelope) error {
+			if count := e.Headers["x-delivery-count"]; count != "" && count != "0" {
+				redelivered.Add(1)
+			}
+			return nil
+		}}}
+		for range restarts {
+			gate := rig.NewGate()
+			n := s.start(route{}, config, gatedLedger(gate)...)
+			gate.Await(t, 2)
+			rig.Must(t, n.stop())
+		}
+		var mu sync.Mutex
+		handled := map[string][]string{}
+		s.start(route{}, config, ledger{handling: func(_ context.Context, _ *handler.Scope, m deposit) error {
+			mu.Lock()
+			defer mu.Unlock()
+			if !slices.Contains(handled[m.Account], m.Ref) {
+				handled[m.Account] = append(handled[m.Account], m.Ref)
+			}
+			return nil
+		}}.handlers()...)
+		s.wantCleanLedger(messages)
+		mu.Lock()
+		defer mu.Unlock()
+		rig.Equal(t, "each account's deposits, in order", handled, sent)
+		rig.Equal(t, "messages that went back to the broker", redelivered.Load(), 0)
+	})
+}
+
 func TestHealthClearsThoughAnotherNodeSentWhatTheBrokerMissed(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, testenv.PostgresURL(t), testenv.RabbitURL(t))
@@ -119,7 +171,7 @@ func TestHealthClearsThoughAnotherNodeSentWhatTheBrokerMissed(t *testing.T) {
 	s.until("health names the broker", func() bool { return brokerIsNamed(cutOff.Health()) })
 	s.start(route{}, oneAttempt(), ledger{}.handlers()...)
 	s.wantCleanLedger(1)
-	s.endLeases()
+	s.clock.advance(store.Lease)
 	proxy.Resume()
 	s.awaitHealthy(cutOff)
 }
@@ -135,7 +187,8 @@ func (s *site) operate(do func(*amqp.Channel) error) {
 	rig.Must(s.t, do(channel))
 }
 
-func (s *site) declareClassic(queue string, arguments amqp.Table) {
+// declareQueue makes a classic queue, unless the arguments say otherwise.
+func (s *site) declareQueue(queue string, arguments amqp.Table) {
 	s.operate(func(c *amqp.Channel) error {
 		_, err := c.QueueDeclare(queue, true, false, false, false, arguments)
 		return err
@@ -192,7 +245,7 @@ func TestASendToAMissingQueueFailsOrWaitsInViewWithOrWithoutABroker(t *testing.T
 func TestAFullQueueOnTheBrokerHoldsUpNoOtherSend(t *testing.T) {
 	t.Parallel()
 	s, full := newSite(t, testenv.SQLitePath(t), testenv.RabbitURL(t)), testenv.Name(t)
-	s.declareClassic(full, amqp.Table{"x-max-length": int32(1), "x-overflow": "reject-publish"})
+	s.declareQueue(full, amqp.Table{"x-max-length": int32(1), "x-overflow": "reject-publish"})
 	rig.Must(t, s.client.Send(t.Context(), full, unheard{}))
 	wantItWaitsInView(s, full, func() {
 		s.operate(func(c *amqp.Channel) error {

@@ -14,7 +14,6 @@ import (
 	"strings"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/sagabus/sagabus/handler"
 	"github.com/sagabus/sagabus/internal/testkit/rig"
@@ -30,7 +29,7 @@ const roleVariable = "SAGABUS_FAULTS_ROLE"
 type role struct {
 	route
 	Queue   string
-	Ahead   time.Duration
+	Clock   string // its file
 	Program string
 }
 
@@ -42,7 +41,7 @@ func programNamed(name string) program {
 		"ledger":              plainLedger,
 		"slow ledger":         slowLedger,
 		"stuck ledger":        stuckLedger,
-		"locking ledger":      lockingLedger,
+		"freezing ledger":     freezingLedger,
 		"half a relay":        halfARelay,
 		"killing handler":     killingHandler,
 		"killing retry":       killingRetry,
@@ -91,7 +90,12 @@ func (r role) play() error {
 	}
 	config := oneAttempt()
 	config.Queue = r.Queue
-	if config.Store, err = persistence.New(ctx, db, persistence.Config{Clock: func() time.Time { return time.Now().Add(r.Ahead) }}); err != nil {
+	clock, err := openClock(r.Clock)
+	if err != nil {
+		return err
+	}
+	config.Store, err = persistence.New(ctx, db, persistence.Config{Clock: clock.now})
+	if err != nil {
 		return err
 	}
 	var closeWire func() error
@@ -154,7 +158,7 @@ type child struct {
 // spawn starts a child that lasts until the test ends, on the site's route unless given another.
 func (s *site) spawn(program string, via ...route) *child {
 	s.t.Helper()
-	r := role{s.route, s.queue, time.Duration(s.ahead.Load()), program}
+	r := role{s.route, s.queue, s.clock.file, program}
 	if len(via) > 0 {
 		r.route = via[0]
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"os/signal"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -71,6 +72,56 @@ func TestHealthClearsThoughAnotherNodeHandledWhatTheDatabaseMissed(t *testing.T)
 	s.wantCleanLedger(1)
 	proxy.Resume()
 	s.awaitHealthy(cutOff)
+}
+
+// A countingTransport counts the consumers that it has made.
+type countingTransport struct {
+	transport.Transport
+	consumers atomic.Int64
+}
+
+func (c *countingTransport) Consume(ctx context.Context, queue string, window int) (transport.Consumer, error) {
+	consumer, err := c.Transport.Consume(ctx, queue, window)
+	if err == nil {
+		c.consumers.Add(1)
+	}
+	return consumer, err
+}
+
+func TestAProcessTakesNothingFromTheBrokerWhileItsStoreIsDown(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testenv.PostgresURL(t), testenv.RabbitURL(t))
+	database, broker := testenv.StartProxy(t, s.Database), testenv.StartProxy(t, s.Brokers[0])
+	opened, wire := s.connect(route{database.URL, []string{broker.URL}})
+	counting := &countingTransport{Transport: wire}
+	config := oneAttempt()
+	config.Store, config.Transport = opened, counting
+
+	database.Cut()
+	s.send(deposits("a", 10, 10)...)
+	early := s.launch(config, ledger{}.handlers()...)
+	s.until("health names the store", func() bool { return early.Health().Store != nil })
+	rig.Must(t, early.stop())
+	rig.Equal(t, "consumers of a process that never had its store", counting.consumers.Load(), 0)
+
+	n := s.launch(config, ledger{}.handlers()...)
+	s.until("health names the store", func() bool { return n.Health().Store != nil })
+	database.Resume()
+	s.wantCleanLedger(10)
+	s.awaitHealthy(n)
+
+	database.Cut()
+	broker.Cut()
+	s.until("health names the broker", func() bool { return n.Health().Receive != nil })
+	broker.Resume()
+	s.send(deposits("a", 10, 10)...)
+	s.until("it has the broker and waits for the store", func() bool {
+		return strings.Contains(errorText(n.Health().Receive), "wait for the store")
+	})
+	rig.Equal(t, "consumers, with the one from before the outage", counting.consumers.Load(), 1)
+	database.Resume()
+	s.wantCleanLedger(20)
+	s.awaitHealthy(n)
 }
 
 // A deafTransport gives consumers that fail at once, as queues in a full database do.

@@ -11,7 +11,6 @@ import (
 	"github.com/sagabus/sagabus/internal/memqueue"
 	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/internal/testkit/testenv"
-	"github.com/sagabus/sagabus/transport"
 )
 
 // inVirtualTime runs a test in which sleeping is free, with queues in memory.
@@ -34,24 +33,21 @@ func taking[M handler.Message](d time.Duration, running *atomic.Int64) handler.H
 	})
 }
 
-func TestASlowProcessGivesBackWhatItHasHoarded(t *testing.T) {
+func TestASlowProcessLeavesToOthersWhatItCannotStart(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T, s *site) {
 		const messages = 300
 		s.send(deposits("a", messages, 1)...)
 		slow := s.start(route{}, handler.Config{Transport: s.wire, Concurrency: 2}, taking[deposit](5*time.Second, new(atomic.Int64)))
 		time.Sleep(time.Second)
 		quick := s.start(route{}, handler.Config{Transport: s.wire}, taking[deposit](0, new(atomic.Int64)))
-		time.Sleep(20 * time.Second)
-		rig.Equal(t, "handled by the quick one while the slow one has them all", quick.Stats().Handled, 0)
-
-		time.Sleep(time.Minute) // the slow one alone would need twelve
+		time.Sleep(10 * time.Second) // the slow one alone would need twelve minutes
 		rig.Equal(t, "handled", slow.Stats().Handled+quick.Stats().Handled, messages)
 		rig.Equal(t, "duplicates", slow.Stats().Duplicates+quick.Stats().Duplicates, 0)
 		rig.Equal(t, "the log", s.log.String(), "")
 	})
 }
 
-func TestAProcessThatGaveBackWorkStillFillsItsSlotsWithSlowHandlers(t *testing.T) {
+func TestAProcessThatHasStoredItsBacklogStillFillsItsSlotsWithSlowHandlers(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T, s *site) {
 		var running atomic.Int64
 		s.send(deposits("a", 500, 1)...)
@@ -62,27 +58,37 @@ func TestAProcessThatGaveBackWorkStillFillsItsSlotsWithSlowHandlers(t *testing.T
 	})
 }
 
-// A watchedTransport knows the window of its latest consumer.
-type watchedTransport struct {
-	transport.Transport
-	window atomic.Int64
-}
-
-func (w *watchedTransport) Consume(ctx context.Context, queue string, window int) (transport.Consumer, error) {
-	w.window.Store(int64(window))
-	return w.Transport.Consume(ctx, queue, window)
-}
-
-func TestANarrowedWindowWidensOnceTheWorkIsQuick(t *testing.T) {
+func TestAShutWindowOpensOnceTheWorkIsQuickWithNoNewConsumer(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T, s *site) {
-		for range 30 {
+		const window, slow, quick = 10, 40, 500
+		for range slow {
 			s.send(receipt{})
 		}
-		watched := &watchedTransport{Transport: s.wire}
-		s.start(route{}, handler.Config{Transport: watched, Concurrency: 2, Prefetch: 100},
-			taking[receipt](7*time.Second, new(atomic.Int64)), taking[deposit](100*time.Millisecond, new(atomic.Int64)))
-		s.until("the window narrows", func() bool { return watched.window.Load() == 8 })
-		s.send(deposits("a", 500, 1)...)
-		s.until("the window is whole again", func() bool { return watched.window.Load() == 100 })
+		s.send(deposits("a", quick, 1)...)
+		queues, counting := s.wire.(*memqueue.Transport), &countingTransport{Transport: s.wire}
+		n := s.start(route{}, handler.Config{Transport: counting, Concurrency: 2, Prefetch: window},
+			taking[receipt](7*time.Second, new(atomic.Int64)), taking[deposit](0, new(atomic.Int64)))
+		time.Sleep(30 * time.Second)
+		if left := queues.Pending(); left < quick {
+			t.Errorf("the queue has %d messages left, though the slow ones are not done", left)
+		}
+		time.Sleep(2 * time.Minute) // the slow ones need 140 seconds
+		rig.Equal(t, "handled", n.Stats().Handled, slow+quick)
+		rig.Equal(t, "consumers", counting.consumers.Load(), 1)
+	})
+}
+
+// A broker closes the channel of a consumer that keeps a delivery for too long.
+func TestAStoredMessageIsAcknowledgedWithinMinutesHoweverLongTheBacklog(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, s *site) {
+		const window, messages = 10, 100
+		s.send(deposits("a", messages, 1)...)
+		queues := s.wire.(*memqueue.Transport)
+		s.start(route{}, handler.Config{Transport: s.wire, Concurrency: 1, Prefetch: window, Deadline: time.Hour, StopTimeout: time.Second},
+			handler.Handle(func(ctx context.Context, _ *handler.Scope, _ deposit) error { return rig.NewGate().Pass(ctx) }))
+		time.Sleep(time.Minute)
+		before := queues.Pending()
+		time.Sleep(5 * time.Minute)
+		rig.Equal(t, "acknowledged in five minutes", before-queues.Pending(), window)
 	})
 }

@@ -10,8 +10,10 @@ import (
 	"time"
 
 	"github.com/sagabus/sagabus/handler"
+	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/internal/testkit/testenv"
+	"github.com/sagabus/sagabus/transport"
 )
 
 const poison = "poison"
@@ -72,44 +74,89 @@ func killingDecoder(config *handler.Config) []handler.Handler {
 	return ledger{handling: linger}.handlers()
 }
 
-// supervise starts the program again each time that it dies, until there is a dead letter.
-func (s *site) supervise(program string) {
+// supervise starts the program again each time that it dies, until it has nothing left to run. It returns
+// the number of deaths.
+func (s *site) supervise(program string, most int) (deaths int) {
 	s.t.Helper()
-	const mostDeaths = 10
-	for deaths := 0; deaths <= mostDeaths; deaths++ {
-		s.endLeases()
+	hasFinished := func() bool {
+		return s.deadLetters() > 0 && s.count("sagabus_parked WHERE state <> 'dead'") == 0 && s.count("sagabus_queued") == 0
+	}
+	for ; !hasFinished(); deaths++ {
+		if deaths > most {
+			s.t.Fatalf("the process has died %d times, and there are %d dead letters", deaths, s.deadLetters())
+		}
 		c := s.spawn(program)
-		s.until("the process dies or gives the message up", func() bool {
-			return c.hasExited() || s.count("sagabus_parked WHERE state = 'dead'") > 0
+		s.until("the process dies or has finished", func() bool {
+			s.skipWait()
+			return c.hasExited() || hasFinished()
 		})
 		if !c.hasExited() {
 			c.terminate()
-			if deaths < 3 {
-				s.t.Errorf("the message was condemned after only %d deaths", deaths)
-			}
-			return
+			break
 		}
+		s.endLeases()
 	}
-	s.t.Fatalf("the process has died over %d times, and the message is no dead letter", mostDeaths)
+	return deaths
 }
 
-// wantKillerFound puts the killer among other messages, some of them for its own instance.
-func wantKillerFound(s *site, program string) {
-	killer := s.encode(deposit{Account: "a0", Ref: poison})
+// skipWait moves the clock to when the next stored message is due, unless one is running.
+func (s *site) skipWait() {
+	var due int64
+	rig.Must(s.t, s.db().Raw(`SELECT coalesce(min(due), 0) FROM sagabus_parked
+		WHERE due > 0 AND NOT EXISTS (SELECT 1 FROM sagabus_parked WHERE owner IS NOT NULL)`).Scan(&due).Error)
+	if due > 0 {
+		s.clock.advance(max(time.UnixMicro(due).Sub(s.clock.now()), 0))
+	}
+}
+
+// findKiller puts the killer among other messages, some of them for its own instance. It returns the dead
+// letters, once the others have had their effect.
+func findKiller(s *site, program string, killer transport.Outgoing, mostDeaths int) []store.Parked {
 	s.send(deposits("a", 10, 5)...)
 	s.sendRaw(killer)
 	s.send(deposits("a", 10, 5)...)
-	s.supervise(program)
+	deaths := s.supervise(program, mostDeaths)
+	if deaths < store.MaxDeaths {
+		s.t.Errorf("the message was condemned after only %d deaths", deaths)
+	}
 
 	s.start(route{}, oneAttempt(), ledger{}.handlers()...)
 	s.wantLedger(20)
-	dead := rig.One(s.t, s.parked())
-	rig.Equal(s.t, "the dead letter", []string{dead.State, dead.MessageID, string(dead.Body)}, []string{"dead", killer.ID(), string(killer.Body)})
-	rig.Contains(s.t, dead.Reason, "the process died")
+	dead := s.parked()
+	for _, p := range dead {
+		rig.Equal(s.t, "a parked message", []string{p.State, string(p.Body)}, []string{store.Dead, string(killer.Body)})
+		rig.Contains(s.t, p.Reason, "the process died")
+	}
+	return dead
+}
+
+// The first death finds the killer in no row, and is not counted.
+func wantKillerFound(s *site, program string) {
+	killer := s.encode(deposit{Account: "a0", Ref: poison})
+	dead := rig.One(s.t, findKiller(s, program, killer, store.MaxDeaths+1))
+	rig.Equal(s.t, "the dead letter's id", dead.MessageID, killer.ID())
+}
+
+// A message with no id that was stored and not acknowledged cannot be told from another that looks the
+// same, so each death before the acknowledgement leaves a copy.
+func wantKillerWithNoIDFound(s *site, program string) {
+	killer := s.encode(deposit{Account: "a0", Ref: poison})
+	delete(killer.Headers, transport.HeaderID)
+	dead := findKiller(s, program, killer, 5*store.MaxDeaths)
+	s.t.Logf("there are %d dead letters", len(dead))
 }
 
 func TestAMessageThatKillsItsHandlerIsDeadAndTheRestCompleteWithOrWithoutABroker(t *testing.T) {
 	onEachQueue(t, func(_ *testing.T, s *site) { wantKillerFound(s, "killing handler") })
+}
+
+func TestAMessageWithNoIDThatKillsItsHandlerIsDeadAndTheRestComplete(t *testing.T) {
+	t.Parallel()
+	wantKillerWithNoIDFound(newSite(t, testenv.SQLitePath(t)), "killing handler")
+}
+
+func TestAMessageWithNoIDThatKillsItsDecoderIsDeadAndTheRestCompleteWithOrWithoutABroker(t *testing.T) {
+	onEachQueue(t, func(_ *testing.T, s *site) { wantKillerWithNoIDFound(s, "killing decoder") })
 }
 
 func TestAMessageThatKillsItsCorrelationIsDeadAndTheRestCompleteOnABroker(t *testing.T) {
@@ -134,7 +181,7 @@ func TestAStoredMessageThatKillsTheNextBuildsCorrelationIsDead(t *testing.T) {
 	s.send(deposit{Account: "a", Ref: poison})
 	s.until("it waits for another build", func() bool { return old.Stats().Postponed > 0 })
 	rig.Must(t, old.stop())
-	s.supervise("killing correlation")
+	rig.Equal(t, "deaths", s.supervise("killing correlation", store.MaxDeaths), store.MaxDeaths)
 	rig.Contains(t, s.awaitDeadLetter().Reason, "the process died")
 }
 
@@ -147,14 +194,15 @@ func stuckLedger(*handler.Config) []handler.Handler {
 	}}.handlers()
 }
 
-func TestAnInnocentMessageSurvivesFiveKillsWithOrWithoutABroker(t *testing.T) {
+func TestAnInnocentMessageSurvivesOneKillShortOfTheLimitWithOrWithoutABroker(t *testing.T) {
 	onEachQueue(t, func(_ *testing.T, s *site) {
 		s.send(deposits("a", 3, 3)...)
-		for range 5 {
+		for range store.MaxDeaths - 1 {
 			c := s.spawn("stuck ledger")
-			c.await("running", 1)
+			c.await("running", 3)
 			c.kill()
 			s.endLeases()
+			s.clock.advance(time.Hour) // past any wait after a death
 		}
 		s.start(route{}, oneAttempt(), ledger{}.handlers()...)
 		s.wantCleanLedger(3)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sagabus/sagabus/correlation"
 	"github.com/sagabus/sagabus/handler"
+	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/saga"
 	"github.com/sagabus/sagabus/transport"
@@ -111,7 +112,8 @@ func (s *site) receipts() int { return s.effects("receipt") }
 func (s *site) wantEffects(kind string, n int) {
 	s.t.Helper()
 	s.outwait(fmt.Sprintf("there are %d effects of kind %s", n, kind), n, func() int { return s.effects(kind) })
-	s.outwait("the outbox is empty", 1, func() int { return s.count("(SELECT 1) AS empty WHERE NOT EXISTS (SELECT 1 FROM sagabus_outbox)") })
+	s.outwaitEmpty("sagabus_outbox")
+	s.outwaitEmpty(stillToRun)
 	rig.Equal(s.t, "effects", s.effects(kind), n)
 	rig.Equal(s.t, "distinct effects", s.count("(SELECT DISTINCT subject FROM effects WHERE kind = ?) AS subjects", kind), n)
 }
@@ -140,7 +142,11 @@ func (s *site) wantCleanLedger(n int) {
 
 func (s *site) wantNothingParked() {
 	s.t.Helper()
+	s.outwaitEmpty(stillToRun)
 	for _, p := range s.parked() {
+		if p.State == store.Waiting { // a redelivery that has come since
+			continue
+		}
 		s.t.Errorf("a %s is parked as %s: %.300s", p.Type, p.State, p.Reason)
 	}
 }

@@ -2,6 +2,9 @@ package faults
 
 import (
 	"context"
+	"os"
+	"os/signal"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -35,11 +38,11 @@ func TestLockedInstancesHoldUpNoOtherAndLeaveThePoolFree(t *testing.T) {
 
 	release := s.hold("SELECT 1 FROM sagabus_instances FOR UPDATE")
 	s.send(deposits("locked", 40, 40)...)
-	s.until("lanes wait for the locks", func() bool { return s.lockWaits() > 0 })
+	s.until("their commits have met the locks", func() bool { return n.Stats().Conflicts > 0 })
 	s.send(deposits("free", 40, 40)...)
 	s.until("the others are done", func() bool {
-		if waits := s.lockWaits(); waits >= config.Concurrency {
-			t.Fatalf("%d lanes wait for a lock, and leave no slot for others", waits)
+		if waits := s.lockWaits(); waits > 0 {
+			t.Fatalf("%d connections wait for a lock", waits)
 		}
 		return s.receipts() == 80
 	})
@@ -56,7 +59,7 @@ func TestUncommittedInboxRowsHoldUpNoOtherMessageOfTheirGroup(t *testing.T) {
 	for i, m := range deposits("a", 400, 400) {
 		out := s.encode(m)
 		if i%2 == 0 {
-			rig.Must(t, tx.Exec("INSERT INTO sagabus_inbox VALUES (decode(replace(?, '-', ''), 'hex'), 0)", store.InboxID(s.queue, out.ID()).String()).Error)
+			rig.Must(t, tx.Exec("INSERT INTO sagabus_inbox (hash, expires) VALUES (decode(replace(?, '-', ''), 'hex'), 0)", store.InboxID(s.queue, out.ID()).String()).Error)
 		}
 		s.sendRaw(out)
 	}
@@ -85,39 +88,85 @@ func TestALockedOutboxRowHoldsUpNoTimeout(t *testing.T) {
 	s.wantEffects("receipt", 1)
 }
 
-// lockingLedger says when a deposit runs under a lock on its instance.
-func lockingLedger(config *handler.Config) []handler.Handler {
-	config.Deadline = time.Second
-	db := config.Store.DB()
-	return ledger{handling: func(context.Context, *handler.Scope, deposit) error {
-		// A rival's write makes the lane lose, until it locks the instance.
-		rival := db.Exec(`UPDATE sagabus_instances SET revision = revision + 1
-			WHERE id IN (SELECT id FROM sagabus_instances FOR UPDATE SKIP LOCKED)`)
-		if rival.Error == nil && rival.RowsAffected == 0 {
-			say("locked")
-			_ = syscall.Kill(syscall.Getpid(), syscall.SIGSTOP)
-			time.Sleep(time.Second) // the signal may reach this thread last
+const countUp = "UPDATE counter SET n = n + 1"
+
+// countingLedger locks the application's one counter for each deposit to account a, and then calls locked.
+func countingLedger(locked func()) []handler.Handler {
+	return ledger{handling: func(ctx context.Context, _ *handler.Scope, m deposit) error {
+		if m.Account != "a" {
+			return nil
 		}
-		return nil
+		err := handler.DB(ctx).Exec(countUp).Error
+		if err == nil {
+			locked()
+		}
+		return err
 	}}.handlers()
 }
 
+func (s *site) makeCounter() {
+	rig.Must(s.t, s.db().Exec("CREATE TABLE counter AS SELECT 0 AS n").Error)
+}
+
+// awaitCounterLock returns once it has had the lock. It leaves the counter as it is.
+func (s *site) awaitCounterLock() {
+	s.t.Helper()
+	ctx, cancel := context.WithTimeout(s.t.Context(), 20*time.Second) // a third of the default deadline
+	defer cancel()
+	for s.db().WithContext(ctx).Exec("UPDATE counter SET n = n").Error != nil { // SQLite waits only for a while
+		rig.Must(s.t, ctx.Err())
+	}
+}
+
+// freezingLedger stops its process once, while it holds the lock.
+func freezingLedger(config *handler.Config) []handler.Handler {
+	config.Deadline, config.Retry = time.Second, handler.Retry{Delay: time.Millisecond}
+	return countingLedger(sync.OnceFunc(func() {
+		thawed := make(chan os.Signal, 1)
+		signal.Notify(thawed, syscall.SIGCONT)
+		say("locked")
+		_ = syscall.Kill(syscall.Getpid(), syscall.SIGSTOP)
+		<-thawed // the stop may reach this thread last
+	}))
+}
+
+// On SQLite there is no server that could end the transaction.
 func TestAFrozenProcessLosesItsLocksAndItsStaleWorkIsRefused(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, testenv.PostgresURL(t))
-	first := s.start(route{}, oneAttempt(), ledger{}.handlers()...)
-	s.send(deposit{Account: "a", Ref: "first"})
-	s.wantCleanLedger(1)
-	rig.Must(t, first.stop())
-
-	frozen := s.spawn("locking ledger")
-	s.send(deposit{Account: "a", Ref: "second"})
+	s.makeCounter()
+	s.send(deposit{Account: "a", Ref: "frozen"})
+	frozen := s.spawn("freezing ledger")
 	frozen.await("locked", 1)
-	s.start(route{}, oneAttempt(), ledger{}.handlers()...)
+	s.awaitCounterLock()
+
+	s.start(route{}, oneAttempt(), countingLedger(func() {})...)
 	s.send(deposits("free", 20, 20)...)
-	s.wantCleanLedger(22)
+	s.wantCleanLedger(21)
 
 	frozen.signal(syscall.SIGCONT)
 	frozen.terminate()
-	s.wantCleanLedger(22)
+	s.wantCleanLedger(21)
+	rig.Equal(t, "counters at 1", s.count("counter WHERE n = 1"), 1)
+}
+
+func TestAHandlerThatIgnoresItsContextLosesItsLocksAndItsWritesAreRefused(t *testing.T) {
+	t.Parallel()
+	testenv.EachDatabase(t, func(t *testing.T, address string) {
+		s, gate := newSite(t, address), rig.NewGate()
+		s.makeCounter()
+		config := oneAttempt()
+		config.Deadline = time.Second
+		s.start(route{}, config, countingLedger(func() { _ = gate.Pass(t.Context()) })...)
+		s.send(deposit{Account: "a"})
+		gate.Await(t, 1)
+		s.awaitCounterLock()
+		s.send(deposits("free", 5, 5)...)
+		s.until("the others are done", func() bool { return s.receipts() == 5 })
+
+		gate.Open()
+		rig.Contains(t, s.awaitDeadLetter().Reason, "deadline of 1s")
+		s.wantLedger(5)
+		rig.Equal(t, "counters at 0", s.count("counter WHERE n = 0"), 1)
+	})
 }

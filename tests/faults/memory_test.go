@@ -135,7 +135,7 @@ func (s *site) sendBlobs(n int, body []byte, encoding string) {
 // classicQueue replaces the site's queue with one that keeps no log, for tests that move many bytes.
 func (s *site) classicQueue() {
 	s.queue = testenv.Name(s.t)
-	s.declareClassic(s.queue, nil)
+	s.declareQueue(s.queue, nil)
 }
 
 func TestMemoryIsBoundedWithLargeMessagesOnABrokerWhileTheDatabaseIsAway(t *testing.T) {
@@ -187,9 +187,9 @@ func TestMemoryIsBoundedWhileTheBrokerIsAwayAndTheOutboxFills(t *testing.T) {
 	s.sendBlobs(messages, []byte{0}, "")
 	s.until("they are stored", func() bool { return s.count("sagabus_parked") == messages })
 	rig.Must(t, old.stop())
-	s.declareClassic(s.queue+"_out", map[string]any{"x-max-length": int32(0)})
+	s.declareQueue(s.queue+"_out", map[string]any{"x-max-length": int32(0)})
 
-	s.ahead.Add(int64(time.Minute))
+	s.clock.advance(time.Minute)
 	proxy := testenv.StartProxy(t, s.Brokers[0])
 	proxy.Cut()
 	c := s.spawn("amplifying", route{s.Database, []string{proxy.URL}})

@@ -74,7 +74,7 @@ func TestASendThatCommitsAfterALaterOneIsDeliveredAlsoAfterARestore(t *testing.T
 	rig.Must(t, s.outbox().Defer(t.Context(), 1, receipt{"in the dump"}, handler.To(s.queue)))
 
 	// Another server, so that its transaction ids start anew.
-	restored := &site{route: route{Database: testenv.StartPostgres(t, "fsync=off").URL}, t: t, queue: s.queue}
+	restored := &site{route: route{Database: testenv.StartPostgres(t, "fsync=off").URL}, t: t, queue: s.queue, clock: s.clock}
 	rig.Must(t, servers.CopyDatabase(s.Database, restored.Database))
 	restored.store, restored.wire = restored.connect(restored.route)
 	overtake(restored, "after")

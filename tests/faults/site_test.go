@@ -9,13 +9,13 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"gorm.io/gorm"
 
 	"github.com/sagabus/sagabus/handler"
+	"github.com/sagabus/sagabus/internal/sqldb"
 	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/internal/testkit/storetest"
@@ -57,7 +57,7 @@ type site struct {
 	route
 	t      *testing.T
 	queue  string
-	ahead  atomic.Int64 // how far the store's clock is ahead of the real one
+	clock  *clock
 	store  *persistence.Store
 	wire   transport.Transport
 	client *handler.Client
@@ -66,7 +66,7 @@ type site struct {
 
 func newSite(t *testing.T, database string, brokers ...string) *site {
 	t.Helper()
-	s := &site{route: route{database, brokers}, t: t, queue: testenv.Name(t)}
+	s := &site{route: route{database, brokers}, t: t, queue: testenv.Name(t), clock: newClock(t)}
 	s.store, s.wire = s.connect(s.route)
 	rig.Must(t, s.store.DB().Exec("CREATE TABLE effects (kind text, subject text)").Error)
 	rig.Must(t, s.wire.Declare(t.Context(), s.queue, nil))
@@ -91,15 +91,23 @@ func onEachQueue(t *testing.T, test func(t *testing.T, s *site)) {
 	})
 }
 
-func (s *site) now() time.Time { return time.Now().Add(time.Duration(s.ahead.Load())) }
-
-// endLeases moves the clock past every lease. A child process keeps the clock that it started with.
-func (s *site) endLeases() { s.ahead.Add(int64(store.Lease + time.Second)) }
+// endLeases has a witness check in for a whole lease, in no time. That ends every lease, and every process
+// counts as dead, so none should be running.
+func (s *site) endLeases() {
+	s.t.Helper()
+	shared, witness := (*store.Store)(s.store), sqldb.NewID()
+	for range store.Lease/store.CheckInEvery + 1 {
+		s.clock.advance(store.CheckInEvery)
+		_, err := shared.CheckIn(s.t.Context(), s.queue, witness, func() map[store.ID]bool { return nil })
+		rig.Must(s.t, err)
+	}
+	rig.Must(s.t, shared.CheckOut(s.t.Context(), s.queue, witness, nil))
+}
 
 func (s *site) connect(r route) (*persistence.Store, transport.Transport) {
 	s.t.Helper()
 	db := storetest.OpenDB(s.t, cmp.Or(r.Database, s.Database))
-	opened, err := persistence.New(s.t.Context(), db, persistence.Config{Clock: s.now})
+	opened, err := persistence.New(s.t.Context(), db, persistence.Config{Clock: s.clock.now})
 	rig.Must(s.t, err)
 	if r.Brokers == nil {
 		r.Brokers = s.Brokers
@@ -122,18 +130,25 @@ func (s *site) start(r route, config handler.Config, handlers ...handler.Handler
 	s.t.Helper()
 	opened, wire := s.connect(r)
 	config.Store, config.Transport = opened, cmp.Or(config.Transport, wire)
+	n := s.launch(config, handlers...)
+	rig.Await(s.t, n.Ready(), "the bus to be ready")
+	return n
+}
+
+// launch runs a bus on config's store and transport, and does not wait for it to be ready.
+func (s *site) launch(config handler.Config, handlers ...handler.Handler) *node {
+	s.t.Helper()
 	config.Queue, config.Logger = cmp.Or(config.Queue, s.queue), slog.New(slog.NewTextHandler(&s.log, nil))
 	bus, err := handler.NewBus(config, handlers...)
 	rig.Must(s.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	stopped := make(chan error, 1)
 	go func() { stopped <- bus.Run(ctx) }()
-	n := &node{bus, opened, sync.OnceValue(func() error {
+	n := &node{bus, config.Store, sync.OnceValue(func() error {
 		cancel()
 		return <-stopped
 	})}
 	s.t.Cleanup(func() { _ = n.stop() })
-	rig.Await(s.t, bus.Ready(), "the bus to be ready")
 	return n
 }
 
@@ -167,20 +182,35 @@ func (s *site) until(what string, holds func() bool) {
 	}
 }
 
-// outwait is until for work that a fault may have left under a lease. Whenever count stands still
-// for a while short of want, it ends the leases.
+// outwait is until for work that a fault may have left under a lease. While count stands still short of
+// want, it hurries the clock, in steps that let the running processes check in with no gap.
 func (s *site) outwait(what string, want int, count func() int) {
 	s.t.Helper()
-	last, since := 0, time.Now()
+	last, hurryAt := 0, time.Now().Add(time.Second)
 	s.until(what, func() bool {
 		got := count()
 		if got != last {
-			last, since = got, time.Now()
-		} else if time.Since(since) > 2*time.Second {
-			s.endLeases()
-			since = time.Now()
+			last, hurryAt = got, time.Now().Add(time.Second)
+		} else if time.Now().After(hurryAt) && s.hasCheckedIn() {
+			s.clock.advance(store.CheckInEvery)
 		}
 		return got >= want
+	})
+}
+
+// hasCheckedIn reports whether some process has checked in since the clock was last hurried.
+func (s *site) hasCheckedIn() bool {
+	return s.count("sagabus_processes WHERE seen > ?", s.clock.now().Add(-store.CheckInEvery).UnixMicro()) > 0
+}
+
+// outwaitEmpty waits until a table, which a clause may follow, has no rows.
+func (s *site) outwaitEmpty(table string) {
+	s.t.Helper()
+	s.outwait(table+" is empty", 0, func() int {
+		if rows := s.count(table); rows >= 0 {
+			return -rows
+		}
+		return -1
 	})
 }
 
@@ -202,9 +232,16 @@ func (s *site) parked() []store.Parked {
 	return rows
 }
 
+// stillToRun are the stored messages that a bus will get to by itself. After a fault, some are redelivered
+// copies of messages that have had their effect.
+const stillToRun = "sagabus_parked WHERE state = 'waiting'"
+
+func (s *site) deadLetters() int { return s.count("sagabus_parked WHERE state = 'dead'") }
+
 func (s *site) awaitDeadLetter() store.Parked {
 	s.t.Helper()
-	s.until("there is a dead letter", func() bool { return s.count("sagabus_parked WHERE state = 'dead'") > 0 })
+	s.outwait("there is a dead letter", 1, s.deadLetters)
+	s.outwaitEmpty(stillToRun)
 	return rig.One(s.t, s.parked())
 }
 
@@ -215,10 +252,10 @@ func (s *site) awaitHealthy(n *node) {
 
 func (s *site) logged(text string) int { return strings.Count(s.log.String(), text) }
 
-// wantQuietLog allows each of a bus's seven parts a warning and a recovery in each half minute.
+// wantQuietLog allows each of a bus's eight parts a warning and a recovery in each half minute.
 func (s *site) wantQuietLog(since time.Time) {
 	s.t.Helper()
-	most := 14 * int(1+time.Since(since)/(30*time.Second))
+	most := 16 * int(1+time.Since(since)/(30*time.Second))
 	if lines := s.logged("\n"); lines > most {
 		s.t.Errorf("logged %d lines, want %d at most", lines, most)
 	}

@@ -128,17 +128,21 @@ func TestATimeoutThatRacesItsCancellationNeverComesAfterIt(t *testing.T) {
 	s.send(alarmsAfter(races, time.Hour)...)
 	s.until("all are set", func() bool { return s.alarmsWith("Setting", 1) == races })
 
-	// Half are cancelled and half moved, from just before the due moment until just after.
+	// Half are cancelled and half moved: some just before the due moment, some while the marker is on its
+	// way, and the rest once timeouts have begun to fire.
 	for i := range 10 {
-		if i == 3 {
-			s.ahead.Add(int64(time.Hour))
+		switch i {
+		case 2:
+			s.clock.advance(time.Hour)
+		case 4:
+			s.until("timeouts fire", func() bool { return s.count("sagabus_instances WHERE due = 0") > races*2/10 })
 		}
 		s.send(alarmsAfter(races, time.Duration(i%2)*1000*time.Hour)[i*races/10:][:races/10]...)
 	}
 	s.outwait("all are cancelled or moved", races, func() int { return s.alarmsWith("Setting", 2) })
-	s.outwait("only the moved ones are left", 1, func() int {
-		return s.count("(SELECT 1) AS idle WHERE (SELECT count(*) FROM sagabus_outbox) = ? AND NOT EXISTS (SELECT 1 FROM sagabus_queued)", races/2)
-	})
+	s.outwaitEmpty("sagabus_markers")
+	s.outwaitEmpty("sagabus_queued")
+	rig.Equal(t, "sagas with a timeout to come", s.count("sagabus_instances WHERE due > 0"), races/2)
 	s.wantNothingParked()
 	mu.Lock()
 	defer mu.Unlock()
