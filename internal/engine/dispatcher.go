@@ -54,7 +54,7 @@ func (d *dispatcher) run() bool {
 		isSettling := len(d.settlers) > 0 && d.isEmptyHanded()
 		polled := d.poll(ctx, isSettling)
 		loaded := d.load(ctx)
-		if now := time.Now(); d.scheduler.hasLeaving || now.After(d.nextReview) {
+		if now := time.Now(); d.scheduler.hasLeaving || !now.Before(d.nextReview) {
 			d.nextReview = now.Add(reviewEvery)
 			d.evict(now.Add(-patience))
 			d.scheduler.positions.forget(d.scheduler.oldest(func(*job) bool { return true }))
