@@ -1,5 +1,6 @@
 // Package faults has only tests. They crash, cut, stall and freeze real servers and real processes
-// under a bus, and check that it recovers unaided with one effect for each message.
+// under a bus, and check that it recovers unaided with one effect for each message. Package load has
+// the faults that need neither a broker nor a second process.
 //
 // Tests that use RabbitMQ have Broker in their name. Two take minutes, and run on request:
 //

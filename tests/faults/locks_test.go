@@ -13,6 +13,7 @@ import (
 	"github.com/sagabus/sagabus/internal/store"
 	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/internal/testkit/testenv"
+	"github.com/sagabus/sagabus/transport"
 )
 
 // hold runs a statement in a transaction that stays open until release is called.
@@ -56,13 +57,15 @@ func TestUncommittedInboxRowsHoldUpNoOtherMessageOfTheirGroup(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, testenv.PostgresURL(t))
 	tx := s.db().Begin()
+	var batch []transport.Outgoing
 	for i, m := range deposits("a", 400, 400) {
 		out := s.encode(m)
 		if i%2 == 0 {
 			rig.Must(t, tx.Exec("INSERT INTO sagabus_inbox (hash, expires) VALUES (decode(replace(?, '-', ''), 'hex'), 0)", store.InboxID(s.queue, out.ID()).String()).Error)
 		}
-		s.sendRaw(out)
+		batch = append(batch, out)
 	}
+	s.sendRaw(batch...)
 	s.start(route{}, oneAttempt(), ledger{}.handlers()...)
 	s.until("the others are done", func() bool { return s.receipts() == 200 })
 	rig.Must(t, tx.Rollback().Error)
