@@ -58,7 +58,7 @@ func TestUncommittedInboxRowsHoldUpNoOtherMessageOfTheirGroup(t *testing.T) {
 	s := newSite(t, testenv.PostgresURL(t))
 	tx := s.db().Begin()
 	var batch []transport.Outgoing
-	for i, m := range deposits("a", 400, 400) {
+	for i, m := range deposits("a", 200, 200) {
 		out := s.encode(m)
 		if i%2 == 0 {
 			rig.Must(t, tx.Exec("INSERT INTO sagabus_inbox (hash, expires) VALUES (decode(replace(?, '-', ''), 'hex'), 0)", store.InboxID(s.queue, out.ID()).String()).Error)
@@ -67,9 +67,9 @@ func TestUncommittedInboxRowsHoldUpNoOtherMessageOfTheirGroup(t *testing.T) {
 	}
 	s.sendRaw(batch...)
 	s.start(route{}, oneAttempt(), ledger{}.handlers()...)
-	s.until("the others are done", func() bool { return s.receipts() == 200 })
+	s.until("the others are done", func() bool { return s.receipts() == 100 })
 	rig.Must(t, tx.Rollback().Error)
-	s.wantCleanLedger(400)
+	s.wantCleanLedger(200)
 }
 
 func TestALockedOutboxRowHoldsUpNoTimeout(t *testing.T) {

@@ -107,7 +107,7 @@ func TestWaitingForAConnectionSpendsNeitherAnAttemptNorTheDeadline(t *testing.T)
 
 		holding, release := newGate(t)
 		asking, ask := newGate(t)
-		overdue := make(chan struct{}, waiters)
+		overdue := make(chan struct{}, 10*waiters)
 		n := w.Start(handler.Config{Store: small, Retry: handler.Retry{Attempts: 1}},
 			handler.Handle(func(ctx context.Context, _ *handler.Scope, _ chore) error {
 				return errors.Join(handler.DB(ctx).Error, holding.Pass(ctx))
@@ -134,6 +134,7 @@ func TestWaitingForAConnectionSpendsNeitherAnAttemptNorTheDeadline(t *testing.T)
 		release()
 		w.Settle()
 		rig.Equal(t, "the counts", n.Stats(), handler.Stats{Handled: waiters + 1})
+		rig.Equal(t, "runs", len(asking.Reached), waiters)
 		rig.Equal(t, "rows", w.Count("pings"), waiters)
 	})
 }

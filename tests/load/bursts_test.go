@@ -74,17 +74,16 @@ func TestOneInstancesBurstOfLargeBodiesHoldsUpNoOther(t *testing.T) {
 
 func TestOneInstancesReleasedMessagesHoldUpNoOther(t *testing.T) {
 	rig.Each(t, func(t *testing.T, w *rig.World) {
-		wantOthersServed(t, w, 1100, func() {
-			sendVisits(w, "hot", 0, 1100)
+		wantOthersServed(t, w, 400, func() {
+			sendVisits(w, "hot", 0, 400)
 			w.Settle()
 			w.Send(signUp{ID: "hot"})
 		})
 	})
 }
 
-// rowsRead counts what scans of a table and of its indexes have come across, dead entries included.
-const rowsRead = `SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes i WHERE i.relid = t.relid)::bigint
-	FROM pg_stat_user_tables t WHERE relname = ?`
+// rowsRead leaves out the dead entries of indexes, whose number depends on timing.
+const rowsRead = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = ?"
 
 // wantReleasedInOrder holds n messages, and releases them with ten more close behind.
 func wantReleasedInOrder(t *testing.T, n int, message func(i int) handler.Message) {

@@ -63,7 +63,7 @@ func visitInTime(w *rig.World) {
 	for i := range onTrial {
 		w.Send(visit{ID: fmt.Sprint(i)})
 	}
-	w.Clock.Advance(time.Hour)
+	w.Clock.Advance(time.Hour + time.Second) // so the visits are stored only after the timeouts are due
 }
 
 func wantVisitsFirst(t *testing.T, w *rig.World) {
