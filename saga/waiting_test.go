@@ -104,7 +104,12 @@ func TestAStopStoresWhatWaitsThoughAHandlerHasTheOnlyWriter(t *testing.T) {
 	const waiting = 20
 	w, g := rig.New(t, testenv.SQLitePath(t)), rig.NewGate()
 	withLedger(t, w)
-	node := w.Start(handler.Config{StopTimeout: 6 * time.Second}, script{"slow": func(ctx context.Context, _ *instance) error {
+	var received atomic.Int64
+	count := handler.Middleware{Admit: func(handler.Envelope) error {
+		received.Add(1)
+		return nil
+	}}
+	node := w.Start(handler.Config{StopTimeout: 6 * time.Second, Middleware: []handler.Middleware{count}}, script{"slow": func(ctx context.Context, _ *instance) error {
 		_ = book(ctx, "x")
 		return g.Pass(ctx) // until the stop cancels it
 	}}.saga())
@@ -114,6 +119,7 @@ func TestAStopStoresWhatWaitsThoughAHandlerHasTheOnlyWriter(t *testing.T) {
 	for range waiting {
 		w.Send(post{"a", "later"})
 	}
+	rig.Until(t, "all are received", func() bool { return received.Load() == waiting+2 })
 	rig.Must(t, node.Stop())
 	rig.Equal(t, "stored", w.Count("{parked}"), waiting+1)
 }
