@@ -21,7 +21,8 @@ var errCut = errors.New("the connection to the broker is cut")
 type network struct {
 	transport.Transport
 	*fate
-	now func() time.Time
+	now       func() time.Time
+	consumers atomic.Int64 // that are open
 
 	mu        sync.Mutex // guards the rest
 	calm      bool
@@ -157,6 +158,7 @@ func (l link) Consume(ctx context.Context, queue string, window int) (transport.
 	if err != nil {
 		return nil, err
 	}
+	l.consumers.Add(1)
 	c := &consumer{Consumer: sound, link: l}
 	c.flowing, c.cancel = context.WithCancel(context.Background())
 	return c, nil
@@ -169,6 +171,7 @@ type consumer struct {
 	cancel  context.CancelFunc
 	unacked atomic.Int64
 	isCut   atomic.Bool
+	closing sync.Once
 }
 
 // Cancel implements transport.Canceler, so that a stop goes as it does on RabbitMQ.
@@ -178,6 +181,7 @@ func (c *consumer) Cancel(context.Context) error {
 }
 
 func (c *consumer) Close() error {
+	c.closing.Do(func() { c.link.consumers.Add(-1) })
 	if !c.isCut.Load() {
 		c.link.process.returned.Add(c.unacked.Swap(0))
 	}

@@ -19,6 +19,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -165,7 +166,8 @@ func (r *round) play() {
 		r.provoke(step)
 		rig.Until(r.t, "the nodes catch up", func() bool {
 			r.revive()
-			return r.Transport.Pending() <= ordersPerStep && r.isWatched()
+			// Nothing is pending in a queue with no consumer.
+			return r.network.consumers.Load() > 0 && r.Transport.Pending() <= ordersPerStep && r.isWatched()
 		})
 		if step%2 == 0 || step >= steps {
 			r.hurry()
@@ -205,8 +207,9 @@ func (r *round) provoke(step int) {
 	if step < steps && step%restartEvery == restartEvery-1 || step >= steps && r.fate.awaits(checkingOut) {
 		r.stop(step % len(r.nodes))
 	}
-	if step >= steps && r.fate.awaits(keeping) {
-		r.fate.arm(fault{point: afterReceive, blow: failure})
+	cut := fault{point: afterReceive, blow: failure}
+	if step >= steps && step%4 == 0 && r.fate.awaits(keeping) && !slices.Contains(r.fate.waiting(), cut) {
+		r.fate.arm(cut)
 	}
 }
 
@@ -256,7 +259,7 @@ func (r *round) stop(i int) {
 	}
 	r.seen["clean stops"]++
 	if returned := n.returned.Load(); returned > 0 {
-		r.broken(cleanStop, "%d deliveries went back to the queue", returned)
+		r.broken(cleanStop, "%d deliveries went back to the queue, after %d failures to store", returned, n.storeFailures.Load())
 	}
 }
 
