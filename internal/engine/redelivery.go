@@ -93,15 +93,18 @@ func (in *intake) keep(ctx context.Context, redelivered []arrival) (known map[*j
 	return known, err
 }
 
-// write outlasts an outage, unless the engine is stopping.
+// write outlasts an outage. Only in a stop does it give up.
 func (in *intake) write(ctx context.Context, rows []*store.Parked) (map[store.ID]bool, error) {
-	for {
+	for triesLeft := stopTries; ; {
 		ours, err := in.config.Store.Keep(ctx, rows)
 		if err == nil {
 			in.monitor.recovered(partWait)
 			return ours, nil
 		}
-		if ctx.Err() != nil || in.stages.starting.Err() != nil {
+		if in.stages.starting.Err() != nil {
+			triesLeft--
+		}
+		if ctx.Err() != nil || triesLeft == 0 {
 			return nil, err
 		}
 		flow.Pause(in.stages.starting, in.monitor.failed(ctx, partWait, err))

@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"github.com/sagabus/sagabus/handler"
 	"github.com/sagabus/sagabus/internal/testkit/rig"
 	"github.com/sagabus/sagabus/saga"
+	"github.com/sagabus/sagabus/transport"
 )
 
 // A round strikes each store of waiting messages only once, and seldom with a running one among them.
@@ -76,4 +78,47 @@ func TestARetryKeepsItsPlaceWhenItsCommitReportsFailure(t *testing.T) {
 		w.Advance(time.Minute)
 		rig.Equal(t, "handled", rig.Sent[noting](w), want)
 	})
+}
+
+func TestAStopKeepsRedeliveriesThroughOneFailure(t *testing.T) {
+	rig.Each(t, func(t *testing.T, w *rig.World) {
+		p, gate := &process{fate: &fate{}}, rig.NewGate()
+		held := gatedTransport{w.Transport, gate}
+		w.Send(noting{})
+		earlier, err := w.Transport.Consume(t.Context(), rig.Queue, 1)
+		rig.Must(t, err)
+		_, err = earlier.Receive(t.Context())
+		rig.Must(t, errors.Join(err, earlier.Close()))
+
+		node := w.Start(handler.Config{Store: openStore(t, w, p), Transport: held},
+			handler.Handle(func(context.Context, *handler.Scope, noting) error { return nil }))
+		gate.Await(t, 1)
+		p.started.Store(true)
+		p.arm(fault{point: before(keeping), blow: failure})
+		rig.Must(t, node.Stop())
+		rig.Equal(t, "faults left", len(p.waiting()), 0)
+		rig.Equal(t, "stored", w.Count("{parked}"), 1)
+	})
+}
+
+// A gatedTransport holds what a consumer has received at a gate, until that opens or the bus stops.
+type gatedTransport struct {
+	transport.Transport
+	gate *rig.Gate
+}
+
+func (g gatedTransport) Consume(ctx context.Context, queue string, window int) (transport.Consumer, error) {
+	consumer, err := g.Transport.Consume(ctx, queue, window)
+	return gatedConsumer{consumer, g.gate}, err
+}
+
+type gatedConsumer struct {
+	transport.Consumer
+	gate *rig.Gate
+}
+
+func (g gatedConsumer) Receive(ctx context.Context) ([]transport.Delivery, error) {
+	deliveries, err := g.Consumer.Receive(ctx)
+	_ = g.gate.Pass(ctx) // they are handed over all the same
+	return deliveries, err
 }
