@@ -2,6 +2,7 @@ package sqldb
 
 import (
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -48,5 +49,17 @@ func IsRejection(err error) bool {
 	if state := sqlState(err); state != "" {
 		return state == "25P02" || slices.Contains([]string{"21", "22", "23", "54", "P0"}, state[:2])
 	}
-	return mentions(err, "constraint failed", "string or blob too big", "no such savepoint")
+	return isSQLiteConstraint(err) || mentions(err, "constraint failed", "string or blob too big", "no such savepoint")
+}
+
+// isSQLiteConstraint goes by the code, as a trigger's refusal may have any text. The driver's error type
+// cannot be imported, since a service on PostgreSQL must not link SQLite.
+func isSQLiteConstraint(err error) bool {
+	const constraint = 19
+	for ; err != nil; err = errors.Unwrap(err) {
+		if value := reflect.ValueOf(err); value.Type().String() == "sqlite3.Error" {
+			return value.FieldByName("Code").Int() == constraint
+		}
+	}
+	return false
 }

@@ -164,8 +164,12 @@ func TestAFrozenProcessCannotAdvanceAWorkflowAgain(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		var o outside
 		gate, b, _ := freeze(t, w, &o, define(o.call("a"), o.call("b"), nap("nap")))
-		w.Exec("UPDATE {parked} SET owner = NULL, due = 1") // as once A is taken for dead
-		rig.Until(t, "B has made both calls", func() bool { return b.Stats().Handled == 3 })
+		call := rig.One(t, w.Parked(store.Waiting))
+		rig.Until(t, "both calls have been made without A's first", func() bool {
+			// As once A is taken for dead. Only its handler is frozen, so it may claim the row back.
+			w.Exec("UPDATE {parked} SET owner = NULL, due = 1 WHERE id = ? AND owner = ?", call.ID, call.Owner)
+			return w.node.Stats().Handled+b.Stats().Handled == 4 // the start, and three steps
+		})
 		gate.Open()
 		w.Settle()
 		rig.Equal(t, "notes", w.at(workflow.Waiting, "nap").State.Notes, []string{"a", "b"})
