@@ -85,6 +85,12 @@ func (t Table[T]) unnest(rows []*T) (query string, arrays []any) {
 				c.blobs = appendSized(c.blobs, *field, len(rows))
 			case *ID:
 				c.blobs = appendSized(c.blobs, field.bytes(), len(rows))
+			case string: // GORM gives values, not pointers
+				c.texts = extend(c.texts, field, n, len(rows))
+			case int64:
+				c.numbers = extend(c.numbers, field, n, len(rows))
+			case []byte:
+				c.blobs = appendSized(c.blobs, field, len(rows))
 			}
 		}
 	}

@@ -12,7 +12,7 @@ import (
 const (
 	// With the driver's default for synchronous, a power loss can undo an acknowledged commit. The busy
 	// timeout is short because SQLite's own wait ignores the context and looks ever more seldom.
-	writerSettings = "PRAGMA synchronous = FULL; PRAGMA busy_timeout = 20; PRAGMA cache_size = -8000"
+	writerSettings = "PRAGMA synchronous = FULL; PRAGMA busy_timeout = 20; PRAGMA cache_size = -16000"
 	// The writer keeps its connection for writerLinger, if the pool has lingerPool or more.
 	writerLinger = 100 * time.Millisecond
 	lingerPool   = 4

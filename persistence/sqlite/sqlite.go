@@ -23,7 +23,7 @@ const (
 
 // A group's commit changes a row or two on each of many pages, and writes each page whole. So the log is
 // copied back seldom, and a statement's own journal stays in memory.
-const pragmas = "PRAGMA wal_autocheckpoint = 10000; PRAGMA temp_store = MEMORY"
+const pragmas = "PRAGMA wal_autocheckpoint = 20000; PRAGMA temp_store = MEMORY"
 
 // A connector opens the file that it names.
 type connector string
