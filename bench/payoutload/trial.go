@@ -126,6 +126,6 @@ func (t *trial) check(ctx context.Context, p plan) error {
 	if !t.db.Migrator().HasTable(parkedTable) {
 		return nil // a peer
 	}
-	// Nothing is dead or late, and a message that fails has not vanished.
-	return t.db.expectRows(ctx, parkedTable, len(p.want)-len(p.ending()))
+	// Nothing is dead or late, and a message that fails has not vanished. Its case's later ones wait behind it.
+	return t.db.expectRows(ctx, "(SELECT 1 FROM "+parkedTable+" WHERE state <> 'waiting') AS parked", len(p.want)-len(p.ending()))
 }
