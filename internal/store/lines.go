@@ -51,9 +51,9 @@ func newBlock(tx *sqldb.Tx) (first int64, err error) {
 	return first, err
 }
 
-// lineUp puts rows that have positions in their Lines, in place of any that they were in. It returns,
-// for each that is not first, an earlier message that it may be put behind.
-func lineUp(tx *sqldb.Tx, rows []*Parked) (map[ID]ID, error) {
+// enterLines puts rows that have positions in their Lines, in place of any that they were in. It returns
+// the new entries, line by line and in order.
+func enterLines(tx *sqldb.Tx, rows []*Parked) ([]*entry, error) {
 	var entries []*entry
 	for _, p := range rows {
 		for _, line := range p.Lines {
@@ -72,10 +72,16 @@ func lineUp(tx *sqldb.Tx, rows []*Parked) (map[ID]ID, error) {
 
 	var batch sqldb.Batch
 	lines.Insert(tx.Dialect, &batch, entries, "")
-	if err := tx.ExecAll(batch); err != nil {
+	return entries, tx.ExecAll(batch)
+}
+
+// lineUp enters rows in their lines, and returns, for each that is not first, an earlier message that it
+// may be put behind.
+func lineUp(tx *sqldb.Tx, rows []*Parked) (map[ID]ID, error) {
+	entries, err := enterLines(tx, rows)
+	if err != nil || len(entries) == 0 {
 		return nil, err
 	}
-
 	behind := map[ID]ID{}
 	var firsts []*entry
 	for i, e := range entries {
@@ -92,7 +98,7 @@ func lineUp(tx *sqldb.Tx, rows []*Parked) (map[ID]ID, error) {
 	}
 	var index int
 	var earlier ID
-	err := tx.Each([]any{&index, &earlier}, func() {
+	err = tx.Each([]any{&index, &earlier}, func() {
 		if message := firsts[index].message; behind[message].IsZero() {
 			behind[message] = earlier
 		}

@@ -125,7 +125,7 @@ func (r *rowSet) write(tx *sqldb.Tx) error {
 		return err
 	}
 	// A message that keeps its place after a failure is first in its lines, and has a time of its own.
-	if _, err := lineUp(tx, slices.DeleteFunc(r.park, func(p *Parked) bool { return len(p.Lines) == 0 })); err != nil {
+	if _, err := enterLines(tx, slices.DeleteFunc(r.park, func(p *Parked) bool { return len(p.Lines) == 0 })); err != nil {
 		return err
 	}
 	return release(tx, r.now, r.release)
